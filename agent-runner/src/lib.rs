@@ -1,0 +1,1 @@
+//! The worker: clones, worktrees and agent sessions.

@@ -1,0 +1,1 @@
+//! A coding agent to script and embed, and one seam over outside agents.

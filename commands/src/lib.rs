@@ -1,0 +1,1 @@
+//! Use cases, reactors and the server's end of the bus.

@@ -1,0 +1,1 @@
+//! Ids, events, deciders and the messages between server and worker.

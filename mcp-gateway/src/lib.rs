@@ -1,0 +1,1 @@
+//! The MCP endpoint: authentication, rate limits and tool declarations.
