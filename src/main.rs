@@ -1,1 +1,3 @@
+//! The `rivetd` binary: the command line, and the wiring between the crates.
+
 fn main() {}

@@ -1,1 +1,20 @@
 //! What the tests, the benchmark and the demo share.
+
+mod waiting;
+
+pub use waiting::{PATIENCE, eventually};
+
+use std::io::Write;
+
+/// The value of a variable that `scripts/test` sets once it has installed or started something.
+/// Without it the test has nothing to run against: it is named as not run, and should return.
+pub fn needs(variable: &str) -> Option<String> {
+    let value = std::env::var(variable).ok();
+    if value.is_none() {
+        let thread = std::thread::current();
+        // Straight to the descriptor, since the test runner hides `eprintln!` of a test that passes.
+        let _ =
+            writeln!(std::io::stderr(), "not run: {} needs {variable}", thread.name().unwrap_or("a test"));
+    }
+    value
+}
