@@ -1,5 +1,7 @@
 //! What the tests, the benchmark and the demo share.
 
+pub mod agents;
+pub mod model;
 mod waiting;
 
 pub use waiting::{PATIENCE, eventually};
