@@ -1,1 +1,49 @@
 //! Ids, events, deciders and the messages between server and worker.
+//!
+//! Nothing here does I/O, reads the clock or draws a random number: times and new ids come in as arguments.
+//! Each aggregate's module has its events, then the state they fold into, then the decisions.
+
+mod aggregate;
+pub mod bus;
+pub mod calls;
+pub mod checkout;
+mod failure;
+mod ids;
+pub mod member;
+mod metadata;
+pub mod organization;
+pub mod quota;
+pub mod receipt;
+pub mod repo;
+pub mod task;
+#[cfg(test)]
+mod testing;
+pub mod token;
+pub mod transcript;
+mod values;
+pub mod worker;
+
+pub use aggregate::{Aggregate, Encoded, Unreadable, split_stream};
+pub use failure::{Code, Failure, Refuses};
+pub use ids::*;
+pub use metadata::{Metadata, Via};
+pub use values::{Digest, Name, Sha, Time};
+
+/// Something done for each aggregate, such as projecting it or describing its events.
+pub trait EachAggregate {
+    fn visit<A: Aggregate>(&mut self);
+}
+
+/// The list of all aggregates.
+pub fn each_aggregate(each: &mut impl EachAggregate) {
+    each.visit::<organization::Organization>();
+    each.visit::<member::Member>();
+    each.visit::<repo::Repo>();
+    each.visit::<token::Token>();
+    each.visit::<worker::Worker>();
+    each.visit::<task::Task>();
+    each.visit::<transcript::Transcript>();
+    each.visit::<receipt::Receipt>();
+    each.visit::<quota::Quota>();
+    each.visit::<calls::Calls>();
+}
