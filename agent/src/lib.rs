@@ -1,1 +1,24 @@
 //! A coding agent to script and embed, and one seam over outside agents.
+//!
+//! An [`Agent`] takes [`Request`]s over a channel and answers with [`AgentEvent`]s, whichever [`Provider`] is
+//! behind it.
+
+mod agent;
+mod context;
+mod error;
+pub mod lines;
+mod permissions;
+pub mod process;
+mod provider;
+mod providers;
+mod settings;
+mod wire;
+
+pub use agent::Agent;
+pub use context::{Context, Verdict};
+pub use error::{Error, Result};
+pub use permissions::{Action, Permissions, Rule};
+pub use provider::{Conversation, Ending, Provider, Readiness, Steering};
+pub use providers::{detect, probe};
+pub use settings::{Kind, Options, ProviderConfig, Settings, basic_env};
+pub use wire::{AgentEvent, Outcome, PROTOCOL, Prompt, PromptRef, Request, TurnOutcome, Usage};
