@@ -20,3 +20,6 @@ pub fn needs(variable: &str) -> Option<String> {
     }
     value
 }
+
+/// A stand-in agent of kind `rpc` that runs each prompt as a Bash script. Its first lines list the helpers.
+pub const SHELL_AGENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/agents/shell-agent");
