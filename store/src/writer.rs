@@ -1,0 +1,190 @@
+//! The one thread that appends. It commits whatever is waiting as a group, and only then replies.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::chain::Record;
+use crate::changes::Edits;
+use crate::db::{Conn, Mode};
+use crate::event::validate_name;
+use crate::log::{self, Tip};
+use crate::queue::Queue;
+use crate::{Changes, Error, Expected, NewEvent, Priority, Result, Shared, Store, Write};
+
+/// An append weighs its bytes, and this much for each event and for itself.
+const OVERHEAD: usize = 1024;
+const QUEUE_WEIGHT: usize = 64 << 20;
+const COMMANDS_WEIGHT: usize = 2 << 20;
+/// Small, because a command may have to wait for one batch of output.
+const OUTPUT_WEIGHT: usize = 768 << 10;
+
+pub(crate) type Appends = Queue<Lanes>;
+
+#[derive(Default)]
+pub(crate) struct Lanes {
+    commands: Lane,
+    output: Lane,
+}
+
+#[derive(Default)]
+struct Lane {
+    appends: VecDeque<Append>,
+    weight: usize,
+}
+
+struct Append {
+    org: String,
+    writes: Vec<Write>,
+    weight: usize,
+    reply: oneshot::Sender<Result<u64>>,
+}
+
+impl Store {
+    /// Appends to any number of streams, all or nothing, and gives the position of the last event.
+    /// The first append creates the organisation's log. Once queued, it goes ahead even if this future is dropped.
+    pub async fn append(&self, org: &str, writes: Vec<Write>, priority: Priority) -> Result<u64> {
+        validate_name("an organisation's id", org)?;
+        writes.iter().try_for_each(|write| validate_name("a stream's name", &write.stream))?;
+        let events = || writes.iter().flat_map(|write| &write.events);
+        events().try_for_each(NewEvent::validate)?;
+        let weight = OVERHEAD + events().map(|event| OVERHEAD + event.bytes()).sum::<usize>();
+
+        let (reply, answer) = oneshot::channel();
+        let append = Append { org: org.into(), writes, weight, reply };
+        self.shared.appends.add(|lanes| match priority {
+            Priority::Command => lanes.commands.push(append),
+            Priority::Output => lanes.output.push(append),
+        })?;
+        answer.await.map_err(|_| Error::closed())?
+    }
+}
+
+impl Lane {
+    fn push(&mut self, append: Append) -> Result<()> {
+        if self.weight >= QUEUE_WEIGHT {
+            return Err(Error::Unavailable("too many writes are waiting".into()));
+        }
+        self.weight += append.weight;
+        self.appends.push_back(append);
+        Ok(())
+    }
+
+    fn take(&mut self, most: usize, batch: &mut Vec<Append>) {
+        let before = self.weight;
+        while before - self.weight < most
+            && let Some(append) = self.appends.pop_front()
+        {
+            self.weight -= append.weight;
+            batch.push(append);
+        }
+    }
+}
+
+pub(crate) fn run(shared: &Shared) {
+    let mut conn = None;
+    let take = |lanes: &mut Lanes| {
+        let mut batch = Vec::new();
+        lanes.commands.take(COMMANDS_WEIGHT, &mut batch);
+        lanes.output.take(OUTPUT_WEIGHT, &mut batch);
+        (!batch.is_empty()).then_some(batch)
+    };
+    while let Some(batch) = shared.appends.next(Duration::MAX, take) {
+        settle(shared, &mut conn, batch);
+    }
+}
+
+fn settle(shared: &Shared, slot: &mut Option<Box<dyn Conn>>, mut batch: Vec<Append>) {
+    let committed = shared
+        .db
+        .kept(slot)
+        .and_then(|conn| conn.transaction(Mode::Write, |conn| write(shared, conn, &batch)));
+    match committed {
+        Ok(written) => {
+            shared.feed.committed(&written.tips, written.records);
+            batch
+                .into_iter()
+                .zip(written.results)
+                .for_each(|(append, result)| drop(append.reply.send(result)));
+        }
+        Err(error) if batch.len() == 1 || matches!(error, Error::Unavailable(_) | Error::TooNew(_)) => {
+            batch.into_iter().for_each(|append| drop(append.reply.send(Err(error.clone()))));
+        }
+        // Some append is at fault. Halving finds it, and lets its neighbours through.
+        Err(_) => {
+            let rest = batch.split_off(batch.len() / 2);
+            settle(shared, slot, batch);
+            settle(shared, slot, rest);
+        }
+    }
+}
+
+struct Written {
+    tips: Vec<Tip>,
+    /// Each with the index of its organisation's tip.
+    records: Vec<(usize, Record)>,
+    results: Vec<Result<u64>>,
+}
+
+type Revisions<'a> = HashMap<(&'a str, &'a str), u64>;
+
+fn write(shared: &Shared, conn: &mut dyn Conn, batch: &[Append]) -> Result<Written> {
+    shared.fitness.check_for_writing(shared, conn)?;
+    let orgs = distinct(batch.iter().map(|append| &*append.org));
+    let mut tips = log::lock_heads(conn, &orgs)?;
+    let streams = distinct(batch.iter().flat_map(|a| a.writes.iter().map(|write| (&*a.org, &*write.stream))));
+    let mut revisions: Revisions = streams.iter().copied().zip(conn.revisions(&streams)?).collect();
+
+    let (mut records, mut results, mut changes) = (Vec::new(), Vec::new(), Changes::default());
+    for append in batch {
+        let org = &*append.org;
+        let index = orgs.partition_point(|other| *other < org);
+        let tip = &mut tips[index];
+        results.push(admit(append, &mut revisions).map(|starts| {
+            for (write, start) in append.writes.iter().zip(starts) {
+                for (event, revision) in write.events.iter().zip(start + 1..) {
+                    let record =
+                        Record::seal(org, &tip.hash, event.at(tip.position + 1, &write.stream, revision));
+                    (tip.position, tip.hash) = (record.event.position, record.hash);
+                    changes.project(&shared.projectors, org, &record.event);
+                    records.push((index, record));
+                }
+            }
+            tip.position
+        }));
+    }
+
+    if !records.is_empty() {
+        let edits = changes.resolve(conn, "")?;
+        let rows = || records.iter().map(|(index, record)| (orgs[*index], record));
+        let mut bulks = vec![log::event_rows(rows()), log::head_rows(&tips)];
+        bulks.extend(edits.iter().flat_map(Edits::bulks));
+        conn.write(&bulks)?;
+        rows().try_for_each(|(org, record)| log::erase(conn, org, &record.event))?;
+    }
+    Ok(Written { tips, records, results })
+}
+
+/// Checks an append's expectations. If they hold, advances its streams and gives the revision before each write.
+fn admit<'a>(append: &'a Append, revisions: &mut Revisions<'a>) -> Result<Vec<u64>> {
+    let key = |write: &'a Write| (&*append.org, &*write.stream);
+    let mut starts = Vec::with_capacity(append.writes.len());
+    for write in &append.writes {
+        let current = revisions[&key(write)];
+        if write.expected != Expected::Any && write.expected != Expected::Exactly(current) {
+            revisions.extend(append.writes.iter().map(key).zip(starts).rev());
+            return Err(Error::Conflict { stream: write.stream.clone(), current: revisions[&key(write)] });
+        }
+        starts.push(current);
+        revisions.insert(key(write), current + write.events.len() as u64);
+    }
+    Ok(starts)
+}
+
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<T> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items
+}
