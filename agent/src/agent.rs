@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use crate::process::Family;
 use crate::{
     AgentEvent, Context, Conversation, Ending, Error, Options, Outcome, PromptRef, Provider, Request, Result,
-    Steering, TurnOutcome, providers,
+    Steering, TurnOutcome, providers, wire,
 };
 
 /// How long a provider may take to end a cancelled turn by itself.
@@ -122,6 +122,9 @@ impl Driver {
     }
 
     async fn work(&mut self, text: String) -> Result<Ending> {
+        if text.trim().is_empty() {
+            return Ok(Ending::Error("the message is empty".into()));
+        }
         let cwd = &self.context.options().cwd;
         if !cwd.is_dir() {
             return Err(Error::new(format!("the working directory {} is gone", cwd.display())));
@@ -220,7 +223,7 @@ impl Inbox {
         let context = &self.context;
         match request {
             Request::UserMessage { text, id } => {
-                let id = id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+                let id = id.unwrap_or_else(wire::new_message_id);
                 context.emit(AgentEvent::MessageAccepted { id: id.clone(), text: text.clone() }).await;
                 self.steering.push(id, text);
             }

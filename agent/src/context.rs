@@ -1,6 +1,7 @@
 //! What the seam offers a provider: events, usage, permission, cancellation and processes.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::permissions::Ruling;
 use crate::process::{self, Family, Process};
+use crate::session::Offspring;
 use crate::{Action, AgentEvent, Error, Options, Prompt, PromptRef, Result, Usage, providers};
 
 /// A provider's handle on its agent. Cheap to clone.
@@ -132,7 +134,8 @@ impl Context {
     pub fn shell(&self, script: &str) -> Result<Command> {
         let options = self.options();
         let secret = providers::of(options.kind).env_prefixes();
-        let mut command = Command::new(process::find("bash", options).unwrap_or_else(|| "/bin/sh".into()));
+        let shell = self.confined_shell()?.or_else(|| process::find("bash", options));
+        let mut command = Command::new(shell.unwrap_or_else(|| "/bin/sh".into()));
         command.args(["-c", "--", script]).current_dir(&options.cwd).stdin(std::process::Stdio::null());
         command
             .env_clear()
@@ -141,15 +144,26 @@ impl Context {
         Ok(command)
     }
 
+    /// A stand-in for `bash` that confines what it runs, if this agent is confined. [`shell`](Self::shell) uses it.
+    /// A command that is sure to run through it is an [`Action::Confined`].
+    pub fn confined_shell(&self) -> Result<Option<PathBuf>> {
+        let options = self.options();
+        options.confinement.as_ref().map_or(Ok(None), |confinement| confinement.shell(options))
+    }
+
     /// Whether [`start_agent`](Self::start_agent) can work here.
     pub fn can_start_agents(&self) -> bool {
-        false
+        self.options().offspring.as_ref().is_some_and(Offspring::is_fertile)
     }
 
     /// Starts a supervised, detached session with this agent's permissions, and sends it `prompt`.
     /// Returns a sentence for the model.
-    pub async fn start_agent(&self, name: &str, _prompt: &str) -> Result<String> {
-        Err(Error::new(format!("cannot start `{name}`: this agent has no place for sessions")))
+    pub async fn start_agent(&self, name: &str, prompt: &str) -> Result<String> {
+        let offspring = self.options().offspring.as_ref().filter(|offspring| offspring.is_fertile());
+        offspring
+            .ok_or_else(|| Error::new("this agent cannot start others"))?
+            .start(self.options(), name, prompt)
+            .await
     }
 
     async fn ask(&self, text: String, command: String) -> Verdict {

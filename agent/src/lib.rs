@@ -4,6 +4,7 @@
 //! behind it.
 
 mod agent;
+mod confinement;
 mod context;
 mod error;
 pub mod lines;
@@ -11,14 +12,18 @@ mod permissions;
 pub mod process;
 mod provider;
 mod providers;
+mod report;
+pub mod session;
 mod settings;
 mod wire;
 
 pub use agent::Agent;
+pub use confinement::Confinement;
 pub use context::{Context, Verdict};
 pub use error::{Error, Result};
 pub use permissions::{Action, Permissions, Rule};
 pub use provider::{Conversation, Ending, Provider, Readiness, Steering};
 pub use providers::{detect, probe};
+pub use report::{Report, ToolUse, one_shot};
 pub use settings::{Kind, Options, ProviderConfig, Settings, basic_env};
 pub use wire::{AgentEvent, Outcome, PROTOCOL, Prompt, PromptRef, Request, TurnOutcome, Usage};

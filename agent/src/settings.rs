@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Permissions, Result, providers};
+use crate::session::Offspring;
+use crate::{Confinement, Error, Permissions, Result, providers};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -106,6 +107,10 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
     /// The `state` of the last [`AgentEvent::Resumable`](crate::AgentEvent::Resumable), to continue that conversation.
     pub resume: Option<serde_json::Value>,
+    /// How it starts other agents. A detached session without this keeps them to itself, and stops them with itself.
+    pub offspring: Option<Offspring>,
+    /// What it may not touch. Commands that are confined need no prompt.
+    pub confinement: Option<Confinement>,
 }
 
 impl Options {
@@ -129,6 +134,8 @@ impl Options {
             tools: true,
             state_dir: None,
             resume: None,
+            offspring: None,
+            confinement: None,
         })
     }
 
@@ -147,7 +154,7 @@ pub fn basic_env() -> impl Iterator<Item = (String, String)> {
     own_env().filter(|(name, _)| is_basic(name))
 }
 
-fn is_basic(name: &str) -> bool {
+pub(crate) fn is_basic(name: &str) -> bool {
     const BASIC: &str = "PATH HOME USER LOGNAME SHELL LANG LANGUAGE TZ TMPDIR \
         XDG_CONFIG_HOME XDG_DATA_HOME XDG_CACHE_HOME XDG_STATE_HOME \
         HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy \

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::lines::{self, Line, MAX_LINE};
+
 /// Raised whenever an event of RPC mode changes its name or fields.
 pub const PROTOCOL: u32 = 25;
 
@@ -34,6 +36,17 @@ pub enum Request {
     Resume {
         after: u64,
     },
+}
+
+impl Request {
+    /// Reads a client's line: a request, or what is wrong with it. `None` for a blank one.
+    pub(crate) fn from_line(line: Line) -> Option<Result<Self, String>> {
+        match line {
+            Line::Text(text) if text.trim().is_empty() => None,
+            Line::Text(text) => Some(lines::parse(&text).map_err(|error| format!("not a request: {error}"))),
+            Line::TooLong => Some(Err(format!("a request may be {} MiB long at most", MAX_LINE >> 20))),
+        }
+    }
 }
 
 impl From<String> for Request {
@@ -197,6 +210,10 @@ impl Usage {
         self.cost_usd = self.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
         self.model = more.model.or(self.model.take());
     }
+}
+
+pub(crate) fn new_message_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }
 
 /// A value as one line, newline included.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use rule::Rule;
 
-use crate::Options;
+use crate::{Confinement, Options};
 
 /// The `[permissions]` table.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Permissions {
 pub enum Action {
     /// A shell command, exactly as it will run.
     Command(String),
+    /// A shell command that will run in the [confined shell](crate::Context::confined_shell), if there is one.
+    Confined(String),
     /// Reading files or directories. Relative paths start at the working directory.
     Read(Vec<PathBuf>),
     /// Creating, changing or deleting files.
@@ -45,7 +47,12 @@ pub(crate) enum Ruling {
 
 impl Action {
     pub(crate) fn judge(&self, options: &Options) -> Ruling {
-        let rules = &options.permissions;
+        let (rules, confinement) = (&options.permissions, options.confinement.as_ref());
+        let hidden = |path: &PathBuf| {
+            confinement.is_some_and(|confinement| {
+                resolve(&options.cwd.join(path)).is_none_or(|path| confinement.hides(&options.cwd, &path))
+            })
+        };
         let inside = |paths: &[PathBuf], fit: fn(&Path) -> bool| {
             let root = resolve(&options.cwd);
             let within = |path: &PathBuf| {
@@ -56,7 +63,13 @@ impl Action {
         match self {
             _ if !options.tools => Ruling::Deny("this turn has no tools".into()),
             Self::Command(command) => rules.judge(command, rules.allow_all),
+            Self::Confined(command) => {
+                rules.judge(command, rules.allow_all || confinement.is_some_and(Confinement::is_enforced))
+            }
             Self::Other(text) => rules.judge_description(text),
+            Self::Read(paths) | Self::Write(paths) if paths.iter().any(hidden) => {
+                Ruling::Deny("it is outside this task's checkout, among the server's own files".into())
+            }
             Self::Read(paths) if inside(paths, |_| true) => Ruling::Allow,
             Self::Write(paths) if inside(paths, outside_git) => Ruling::Allow,
             _ if rules.allow_all => Ruling::Allow,
@@ -67,7 +80,7 @@ impl Action {
     /// What identifies it for "always".
     pub(crate) fn subject(&self) -> String {
         match self {
-            Self::Command(text) | Self::Other(text) => text.clone(),
+            Self::Command(text) | Self::Confined(text) | Self::Other(text) => text.clone(),
             Self::Read(paths) => format!("Read {paths:?}"),
             Self::Write(paths) => format!("Write {paths:?}"),
         }
@@ -75,7 +88,7 @@ impl Action {
 
     pub(crate) fn question(&self) -> String {
         match self {
-            Self::Command(command) => format!("Run: {command}"),
+            Self::Command(command) | Self::Confined(command) => format!("Run: {command}"),
             _ => self.subject(),
         }
     }

@@ -154,18 +154,28 @@ pub fn locate(options: &Options) -> Result<PathBuf> {
 }
 
 pub(crate) fn provider_command(options: &Options) -> Result<Command> {
-    let mut command = Command::new(locate(options)?);
+    let program = locate(options)?;
+    let mut command = match &options.confinement {
+        Some(confinement) => confinement.provider(options, program)?,
+        None => Command::new(program),
+    };
     command.args(&options.config.command[1..]).current_dir(&options.cwd).env_clear().envs(&options.env);
     Ok(command)
 }
 
-/// Looks a program up. Relative entries of `PATH` are passed over, since they would lead into the checkout.
 pub(crate) fn find(program: &str, options: &Options) -> Option<PathBuf> {
-    let runs =
-        |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
     if program.contains('/') {
-        return Some(options.cwd.join(program)).filter(runs);
+        return Some(options.cwd.join(program)).filter(|path| is_program(path));
     }
-    let path = options.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str);
-    path.split(':').map(Path::new).filter(|dir| dir.is_absolute()).map(|dir| dir.join(program)).find(runs)
+    find_on(options.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str), program)
+}
+
+/// Relative entries of `path` are passed over, since they would lead into the checkout.
+pub(crate) fn find_on(path: &str, program: &str) -> Option<PathBuf> {
+    let dirs = path.split(':').map(Path::new).filter(|dir| dir.is_absolute());
+    dirs.map(|dir| dir.join(program)).find(|path| is_program(path))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

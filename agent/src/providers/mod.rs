@@ -1,5 +1,6 @@
 //! The kinds of provider, and finding out which are usable here.
 
+mod claude;
 mod rpc;
 
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use crate::{Kind, Options, Provider, Readiness, Settings};
 
 pub(crate) fn of(kind: Kind) -> Arc<dyn Provider> {
     match kind {
-        Kind::Rpc | Kind::Claude | Kind::Builtin | Kind::Codex | Kind::Acp => Arc::new(rpc::Rpc),
+        Kind::Claude => Arc::new(claude::Claude),
+        Kind::Rpc | Kind::Builtin | Kind::Codex | Kind::Acp => Arc::new(rpc::Rpc),
     }
 }
 

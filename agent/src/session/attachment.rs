@@ -1,0 +1,213 @@
+//! A client's end of a session.
+
+use std::collections::HashSet;
+use std::io::{self, SeekFrom};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tokio::fs::File;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::{Entry, Found, Session, journal};
+use crate::lines::{Line, Lines};
+use crate::{Agent, AgentEvent, Error, Prompt, Request, Result, wire};
+
+/// What a client that arrives in the middle of things is told, right after `ready`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename = "snapshot")]
+pub struct Snapshot<T = Entry> {
+    pub busy: bool,
+    /// The latest events.
+    pub tail: Vec<T>,
+    pub pending: Vec<Prompt>,
+    /// The live stream goes on after this.
+    pub last_seq: u64,
+    pub provider: String,
+    pub model: Option<String>,
+    pub cwd: PathBuf,
+}
+
+/// A session's events in order, and the way to send it requests.
+pub struct Attachment {
+    session: Session,
+    last: u64,
+    source: Source,
+}
+
+enum Source {
+    Live(Connection),
+    /// A task, so that putting a dead session in order goes on when `next` is cancelled.
+    Recovering(JoinHandle<Result<Source>>),
+    Journal(Lines<File>),
+    Ended,
+}
+
+impl Attachment {
+    pub(super) async fn open(session: &Session, after: u64) -> Result<Self> {
+        let source = match session.find(after).await? {
+            Found::Live(mut connection) => {
+                connection.resume(after).await;
+                Source::Live(connection)
+            }
+            Found::Dead(_) => read_journal(session, after).await?,
+            Found::Absent => Source::Ended,
+        };
+        Ok(Self { session: session.clone(), last: after, source })
+    }
+
+    /// Whether the session's process was there when last heard from.
+    pub fn is_live(&self) -> bool {
+        matches!(self.source, Source::Live(_))
+    }
+
+    /// A message is safe once its [`AgentEvent::MessageAccepted`] comes. If the stream ends first, start the
+    /// session and send it again with the same id.
+    pub async fn send(&mut self, request: Request) -> io::Result<()> {
+        match &mut self.source {
+            Source::Live(connection) => connection.send(&request).await,
+            _ => Err(io::Error::new(io::ErrorKind::NotConnected, "the session is not running")),
+        }
+    }
+
+    /// The next event, or `None` after the last one of a session that has ended. Cancel-safe.
+    pub async fn next(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            let line = match &mut self.source {
+                Source::Live(connection) => connection.line().await,
+                Source::Journal(lines) => text(lines.next().await?),
+                Source::Recovering(task) => {
+                    let recovered = task.await;
+                    self.source = Source::Ended;
+                    self.source = recovered?.map_err(io::Error::other)?;
+                    continue;
+                }
+                Source::Ended => return Ok(None),
+            };
+            match line.map(|line| serde_json::from_str::<Entry>(&line)) {
+                Some(Ok(entry)) if entry.seq > self.last => {
+                    self.last = entry.seq;
+                    return Ok(Some(entry));
+                }
+                // Meant for this client alone, or cut off by the session's death.
+                Some(_) => {}
+                None if self.is_live() => {
+                    let (session, last) = (self.session.clone(), self.last);
+                    self.source = Source::Recovering(tokio::spawn(async move {
+                        match session.find(last).await? {
+                            Found::Absent => Ok(Source::Ended),
+                            _ => read_journal(&session, last).await,
+                        }
+                    }));
+                }
+                None => self.source = Source::Ended,
+            }
+        }
+    }
+
+    /// Relays between the session and an [`Agent`]'s channels, until its input closes and its messages are answered.
+    async fn relay(mut self, mut requests: mpsc::Receiver<Request>, events: mpsc::Sender<AgentEvent>) {
+        let mut open = true;
+        // Sent and not yet accepted; accepted since the first of those, and not yet answered.
+        let (mut sent, mut unanswered) = (HashSet::new(), Vec::new());
+        loop {
+            tokio::select! {
+                request = requests.recv(), if open => match request {
+                    Some(mut request) => {
+                        if let Request::UserMessage { id, .. } = &mut request {
+                            sent.insert(id.get_or_insert_with(wire::new_message_id).clone());
+                        }
+                        let _ = self.send(request).await;
+                    }
+                    None if sent.is_empty() && unanswered.is_empty() => return,
+                    None => open = false,
+                },
+                entry = self.next() => {
+                    let Ok(Some(Entry { event, .. })) = entry else { return };
+                    match &event {
+                        AgentEvent::MessageAccepted { id, .. } if sent.remove(id) || !unanswered.is_empty() => {
+                            unanswered.push(id.clone());
+                        }
+                        AgentEvent::TurnOutcome(turn) => {
+                            let last = unanswered.iter().position(|id| turn.last_message.as_ref() == Some(id));
+                            unanswered.drain(..last.map_or(0, |last| last + 1));
+                        }
+                        _ => {}
+                    }
+                    let done = event == AgentEvent::TurnEnded && !open && sent.is_empty() && unanswered.is_empty();
+                    if events.send(event).await.is_err() || done {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Session {
+    /// Puts a running session behind the same channels as an agent of this process. `None` if it does not run.
+    /// Dropping them changes nothing for the session.
+    pub async fn join(&self) -> Result<Option<(Snapshot, Agent)>> {
+        let Some(stream) = self.connect().await else { return Ok(None) };
+        let mut connection = Connection::new(stream);
+        connection.greeting().await;
+        let line = connection.line().await.ok_or_else(|| Error::new("the session has just ended"))?;
+        let snapshot: Snapshot = serde_json::from_str(&line)?;
+        let attachment =
+            Attachment { session: self.clone(), last: snapshot.last_seq, source: Source::Live(connection) };
+        let ((input, requests), (emit, events)) = (mpsc::channel(64), mpsc::channel(256));
+        tokio::spawn(attachment.relay(requests, emit));
+        Ok(Some((snapshot, Agent { input, events })))
+    }
+}
+
+async fn read_journal(session: &Session, after: u64) -> Result<Source> {
+    let mut file = File::open(session.dir.join(journal::FILE)).await?;
+    file.seek(SeekFrom::Start(journal::offset_after(&session.dir, after).await?)).await?;
+    Ok(Source::Journal(Lines::with_limit(file, usize::MAX)))
+}
+
+/// A session's own lines have no limit, since it has already bounded what went into them.
+fn text(line: Option<Line>) -> Option<String> {
+    line.map(|line| if let Line::Text(text) = line { text } else { String::new() })
+}
+
+pub(super) struct Connection {
+    lines: Lines<OwnedReadHalf>,
+    writer: OwnedWriteHalf,
+}
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> Self {
+        let (reader, writer) = stream.into_split();
+        Self { lines: Lines::with_limit(reader, usize::MAX), writer }
+    }
+
+    /// Reads `ready`. A session that is just dying accepts a connection, but does not greet.
+    pub async fn greeting(&mut self) -> bool {
+        self.line().await.is_some()
+    }
+
+    pub async fn send(&mut self, request: &Request) -> io::Result<()> {
+        self.writer.write_all(&wire::line(request)).await
+    }
+
+    pub async fn shut_down(mut self) {
+        let _ = self.send(&Request::Shutdown).await;
+        while self.line().await.is_some() {}
+    }
+
+    /// Skips to where the stream goes on after `seq`, or to its end.
+    async fn resume(&mut self, after: u64) {
+        let _ = self.send(&Request::Resume { after }).await;
+        while self.line().await.is_some_and(|line| !line.starts_with(r#"{"event":"resumed""#)) {}
+    }
+
+    /// A broken connection is the same as a closed one: either way the journal has the rest.
+    async fn line(&mut self) -> Option<String> {
+        text(self.lines.next().await.ok()?)
+    }
+}
