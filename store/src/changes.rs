@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::db::{Action, Bulk, Cell, Conn, Type};
 use crate::value::{fit, fit_owned};
 use crate::view::parse;
-use crate::{Error, Event, Kind, Projector, Result, Table, Value, View};
+use crate::{Error, Event, Kind, Projector, Result, TEXT_OMITTED, Table, Value, View};
 
 #[derive(Default)]
 pub struct Changes {
@@ -61,7 +61,7 @@ impl Changes {
         if *self.org != *org {
             self.org = org.into();
         }
-        for projector in projectors {
+        for projector in projectors.iter().filter(|_| event.kind != TEXT_OMITTED) {
             projector.project(event, self);
         }
     }

@@ -11,6 +11,10 @@ use crate::{Error, Result};
 /// removes the text of every earlier event in those streams.
 pub const TEXT_ERASED: &str = "TextErased";
 
+/// Ends an import from a copy that was made without text, and accounts for all the text missing before it.
+/// Only the store appends one, and projectors never see it.
+pub const TEXT_OMITTED: &str = "TextOmitted";
+
 const MAX_NAME_BYTES: usize = 512;
 pub(crate) const MAX_EVENT_BYTES: usize = 32 << 20;
 
@@ -110,18 +114,18 @@ impl NewEvent {
         Ok(())
     }
 
-    pub(crate) fn at(&self, position: u64, stream: &str, revision: u64) -> Event {
+    pub(crate) fn at(self, position: u64, stream: &str, revision: u64) -> Event {
         Event {
             position,
             stream: stream.into(),
             revision,
             id: self.id,
-            kind: self.kind.clone(),
+            kind: self.kind,
             version: self.version,
             time: DateTime::from_timestamp_millis(self.time.timestamp_millis()).unwrap_or_default(),
-            metadata: self.metadata.clone(),
-            data: self.data.clone(),
-            text: self.text.clone(),
+            metadata: self.metadata,
+            data: self.data,
+            text: self.text,
         }
     }
 }

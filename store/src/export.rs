@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::chain::Record;
-use crate::{Error, Result, Store, log};
+use crate::event::validate_name;
+use crate::{Error, NewEvent, Result, Store, log};
 
 impl Store {
     /// Writes one line for each event, and gives their number.
@@ -66,8 +67,9 @@ pub(crate) struct Line<'a> {
     pub time: DateTime<Utc>,
     #[serde(borrow)]
     pub metadata: &'a RawValue,
-    #[serde(borrow)]
-    pub data: &'a RawValue,
+    /// Always there, except in KurrentDB, where it is the event's own data.
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<&'a RawValue>,
     #[serde(borrow, default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub text: Option<&'a RawValue>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,7 +79,58 @@ pub(crate) struct Line<'a> {
     pub hash: Hex<32>,
 }
 
+/// A line that has been read back.
+pub(crate) struct Entry {
+    pub org: String,
+    pub epoch: Option<u64>,
+    pub record: Record,
+}
+
 impl<'a> Line<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Line<'a>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let line = serde_json::from_slice::<Line>(bytes);
+        let format = line
+            .as_ref()
+            .map(|line| line.format)
+            .or_else(|_| serde_json::from_slice(bytes).map(|line: Versioned| line.format));
+        match format {
+            Ok(format @ 2..) => {
+                Err(Error::Invalid(format!("it has format {format}, which needs a newer rivetd")))
+            }
+            Ok(0) => Err(Error::Invalid("there is no format 0".into())),
+            _ => line.map_err(|error| Error::Invalid(error.to_string())),
+        }
+    }
+
+    pub fn into_entry(self) -> Result<Entry> {
+        let event = NewEvent {
+            id: self.id,
+            kind: self.kind.into(),
+            version: self.version,
+            time: self.time,
+            metadata: self.metadata.get().into(),
+            data: self.data.map_or("", RawValue::get).into(),
+            text: self.text.map(|text| text.get().into()),
+        };
+        event.validate()?;
+        validate_name("a stream's name", &self.stream)?;
+        let event = event.at(self.position, &self.stream, self.revision);
+        if event.time != self.time {
+            return Err(Error::Invalid("its time is finer than a millisecond".into()));
+        }
+        let (salt, digest) = (self.salt.map(|hex| hex.0), self.digest.map(|hex| hex.0));
+        Ok(Entry {
+            org: self.org.into(),
+            epoch: self.epoch,
+            record: Record { event, salt, digest, hash: self.hash.0 },
+        })
+    }
+
     pub fn of(org: &'a str, epoch: u64, record: &'a Record) -> Result<Line<'a>> {
         let event = &record.event;
         let raw = |json: &'a str| {
@@ -96,7 +149,7 @@ impl<'a> Line<'a> {
             version: event.version,
             time: event.time,
             metadata: raw(&event.metadata)?,
-            data: raw(&event.data)?,
+            data: Some(raw(&event.data)?),
             text: event.text.as_deref().map(raw).transpose()?,
             salt: record.salt.map(Hex),
             digest: record.digest.map(Hex),

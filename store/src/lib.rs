@@ -2,12 +2,15 @@
 //!
 //! The logic is plain blocking code over [`db::Conn`], written once. Only `db/` knows the dialects.
 
+mod backup;
 mod chain;
 mod changes;
 mod db;
+mod erase;
 mod error;
 mod event;
 mod export;
+mod import;
 mod log;
 mod lookup;
 mod notes;
@@ -15,16 +18,20 @@ mod notices;
 mod queue;
 mod rebuild;
 mod schema;
+mod search;
 mod value;
 mod verify;
 mod view;
 mod writer;
 
+pub use backup::Restored;
 pub use changes::{Changes, Memory};
 pub use db::{Dialect, Location};
 pub use error::{Error, Result};
-pub use event::{Event, Expected, Head, NewEvent, Notice, Priority, TEXT_ERASED, Write};
+pub use event::{Event, Expected, Head, NewEvent, Notice, Priority, TEXT_ERASED, TEXT_OMITTED, Write};
+pub use import::{Imported, verify_export};
 pub use rebuild::Rebuilt;
+pub use search::{Rows, Search, Searchable, excerpt};
 pub use value::{Kind, Value};
 pub use verify::{Checkpoint, Fault, Verdict};
 pub use view::{Projector, Table, View};
@@ -49,6 +56,8 @@ struct Shared {
     lookups: lookup::Lookups,
     feed: notices::Feed,
     fitness: schema::Fitness,
+    scrubbing: Mutex<()>,
+    indexing: tokio::sync::Mutex<()>,
 }
 
 /// Ends the store's threads when the last handle goes.
@@ -67,6 +76,8 @@ impl Store {
             lookups: lookup::Lookups::default(),
             feed: notices::Feed::default(),
             fitness: schema::Fitness::default(),
+            scrubbing: Mutex::default(),
+            indexing: tokio::sync::Mutex::default(),
         });
         let threads = Arc::new(Threads { shared: shared.clone(), running: Mutex::default() });
         let store = Store { shared, threads };
@@ -74,6 +85,7 @@ impl Store {
             .long(|shared, conn, job| {
                 schema::migrate(conn)?;
                 rebuild::refresh(shared, conn, job)?;
+                erase::warn_if_failed(erase::scrub(shared, conn));
                 shared.feed.start_from(log::heads(conn)?);
                 Ok(())
             })

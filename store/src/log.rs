@@ -33,13 +33,8 @@ impl Store {
         revisions.dedup();
         let mut events = Vec::with_capacity(revisions.len());
         for chunk in revisions.chunks(512) {
-            // Padded, so that a few prepared statements serve every length.
-            let mut numbers = chunk.to_vec();
-            numbers.resize(chunk.len().next_power_of_two(), 0);
-            let rest = format!(
-                "stream = ? AND revision IN ({}) ORDER BY revision",
-                vec!["?"; numbers.len()].join(",")
-            );
+            let (marks, numbers) = list(chunk.to_vec());
+            let rest = format!("stream = ? AND revision IN ({marks}) ORDER BY revision");
             events.extend(self.events(org, Some(stream), rest, numbers, chunk.len()).await?);
         }
         Ok(events)
@@ -52,13 +47,7 @@ impl Store {
 
     /// The end of each organisation's log, in the order of their names.
     pub async fn heads(&self) -> Result<Vec<Head>> {
-        let head = |tip: Tip| Head {
-            org: tip.org,
-            position: tip.position,
-            epoch: tip.epoch,
-            hash: hex::encode(tip.hash),
-        };
-        Ok(self.brief(heads).await?.into_iter().map(head).collect())
+        Ok(self.brief(heads).await?.into_iter().map(Head::from).collect())
     }
 
     async fn events(
@@ -99,6 +88,18 @@ impl Tip {
     }
 }
 
+impl From<Tip> for Head {
+    fn from(tip: Tip) -> Head {
+        Head { org: tip.org, position: tip.position, epoch: tip.epoch, hash: hex::encode(tip.hash) }
+    }
+}
+
+/// At least the seconds since 1970, so that restoring one backup twice gives two epochs even if the first
+/// restored store has been lost.
+pub(crate) fn next_epoch(epoch: u64) -> u64 {
+    epoch.saturating_add(1).max(chrono::Utc::now().timestamp().try_into().unwrap_or(0))
+}
+
 fn tips(conn: &mut dyn Conn, rest: &str, params: &[Cell]) -> Result<Vec<Tip>> {
     conn.all(&format!("SELECT org, position, epoch, hash FROM heads WHERE {rest}"), params, |row| {
         Ok(Tip {
@@ -120,13 +121,8 @@ pub(crate) fn head(conn: &mut dyn Conn, org: &str) -> Result<Tip> {
 
 /// Locks the heads of these organisations, which must be sorted and distinct, and makes any that is missing.
 pub(crate) fn lock_heads(conn: &mut dyn Conn, orgs: &[&str]) -> Result<Vec<Tip>> {
-    let mut params: Vec<_> = orgs.iter().map(|org| Cell::Text(org)).collect();
-    params.resize(orgs.len().next_power_of_two(), Cell::Text(""));
-    let rest = format!(
-        "org IN ({}) ORDER BY org {}",
-        vec!["?"; params.len()].join(","),
-        conn.dialect().for_update()
-    );
+    let (marks, params) = list(orgs.iter().map(|org| Cell::Text(org)).collect());
+    let rest = format!("org IN ({marks}) ORDER BY org {}", conn.dialect().for_update());
     let locked = tips(conn, &rest, &params)?;
     if locked.len() == orgs.len() {
         return Ok(locked);
@@ -198,6 +194,22 @@ fn event(row: &[Cell]) -> Event {
     }
 }
 
+/// The events at these positions, newest first.
+pub(crate) fn events_at(conn: &mut dyn Conn, org: &str, positions: &[u64]) -> Result<Vec<Event>> {
+    let (marks, positions) = list(positions.iter().map(|position| Cell::from(*position)).collect());
+    let sql =
+        format!("SELECT {EVENT} FROM events WHERE org = ? AND position IN ({marks}) ORDER BY position DESC");
+    conn.all(&sql, &[&[Cell::Text(org)], &positions[..]].concat(), |row| Ok(event(row)))
+}
+
+/// Placeholders for `IN`, and their values: padded, so that a few prepared statements serve every length.
+fn list<T: Copy>(mut values: Vec<T>) -> (String, Vec<T>) {
+    if let Some(&last) = values.last() {
+        values.resize(values.len().next_power_of_two(), last);
+    }
+    (if values.is_empty() { "NULL".into() } else { vec!["?"; values.len()].join(",") }, values)
+}
+
 /// Reads one organisation's log in pages of bounded size.
 pub(crate) struct Pager {
     org: String,
@@ -212,6 +224,11 @@ impl Pager {
         // From the very start, a row planted before position 1 shows too.
         let after = if after == 0 { i64::MIN } else { Cell::from(after).int() };
         Pager { org: fit_owned(org.into()), after, limit: 256, finished: false }
+    }
+
+    /// Sets the size of the next page.
+    pub fn at_most(self, limit: usize) -> Pager {
+        Pager { limit, ..self }
     }
 
     pub fn next(&mut self, conn: &mut dyn Conn) -> Result<Vec<Record>> {
@@ -254,15 +271,4 @@ pub(crate) fn scan(
             return Ok(tip);
         }
     }
-}
-
-/// Carries out an erasure, if this event is one.
-pub(crate) fn erase(conn: &mut dyn Conn, org: &str, event: &Event) -> Result<()> {
-    for stream in event.erases() {
-        // `+ 0` keeps the planner on the stream's index.
-        let sql = "UPDATE events SET text = NULL, salt = NULL
-                   WHERE stream = ? AND org = ? AND position + 0 < ? AND text IS NOT NULL";
-        conn.execute(sql, &[Cell::Text(&fit(&stream)), Cell::Text(org), event.position.into()])?;
-    }
-    Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::chain::Record;
 use crate::db::{Cell, Conn};
@@ -22,6 +22,7 @@ pub(crate) struct Feed {
     told: Mutex<HashMap<String, (u64, u64)>>,
     poked: Queue<bool>,
     polling: AtomicBool,
+    closed: watch::Sender<bool>,
 }
 
 impl Store {
@@ -48,7 +49,13 @@ impl Store {
 impl Default for Feed {
     fn default() -> Feed {
         let sender = broadcast::Sender::new(1024);
-        Feed { sender, told: Mutex::default(), poked: Queue::default(), polling: AtomicBool::new(false) }
+        Feed {
+            sender,
+            told: Mutex::default(),
+            poked: Queue::default(),
+            polling: AtomicBool::new(false),
+            closed: watch::Sender::new(false),
+        }
     }
 }
 
@@ -102,6 +109,11 @@ impl Feed {
 
     pub fn close(&self) {
         self.poked.close();
+        self.closed.send_replace(true);
+    }
+
+    pub async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
     }
 
     fn poll(&self, conn: &mut dyn Conn) -> Result<()> {

@@ -31,6 +31,10 @@ const MIGRATIONS: &[&str] = &["
     );
     CREATE TABLE store_notes (key $text NOT NULL PRIMARY KEY, value $blob NOT NULL, expires $int NOT NULL) $updated;
     CREATE TABLE store_leases (name $text NOT NULL PRIMARY KEY, holder $text NOT NULL, expires $int NOT NULL);
+    CREATE TABLE store_indexed (
+        org $text NOT NULL PRIMARY KEY, number $int NOT NULL UNIQUE, position $int NOT NULL, version $int NOT NULL
+    );
+    $search;
 "];
 
 pub(crate) fn migrate(conn: &mut dyn Conn) -> Result<()> {

@@ -6,8 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Record;
+use crate::export::Entry;
 use crate::log::{self, Tip};
-use crate::{Error, Result, Store};
+use crate::{Error, Result, Store, TEXT_OMITTED};
 
 /// A log's head at some moment. Kept elsewhere, it exposes a cut-off tail or a recomputed chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +49,16 @@ impl Store {
         checkpoint: Option<&Checkpoint>,
         progress: impl Fn(u64, u64) + Send + Sync + 'static,
     ) -> Result<Verdict> {
+        self.verify_chain(org, checkpoint, true, progress).await
+    }
+
+    pub(crate) async fn verify_chain(
+        &self,
+        org: &str,
+        checkpoint: Option<&Checkpoint>,
+        read_events: bool,
+        progress: impl Fn(u64, u64) + Send + 'static,
+    ) -> Result<Verdict> {
         let mut verifier = Verifier::new(org, checkpoint)?;
         let org = org.to_owned();
         self.long(move |shared, conn, job| {
@@ -55,8 +66,10 @@ impl Store {
                 for record in &page {
                     verifier.check(record);
                     let event = &record.event;
-                    if let Some(why) =
-                        shared.projectors.iter().find_map(|projector| projector.unreadable(event))
+                    if read_events
+                        && event.kind != TEXT_OMITTED
+                        && let Some(why) =
+                            shared.projectors.iter().find_map(|projector| projector.unreadable(event))
                     {
                         verifier.fault(event.position, format!("the event cannot be read: {why}"));
                     }
@@ -71,7 +84,7 @@ impl Store {
     }
 }
 
-pub(crate) fn known(tip: Tip) -> Result<Tip> {
+fn known(tip: Tip) -> Result<Tip> {
     if tip.position == 0 {
         Err(Error::Invalid(format!("organisation {} has no events", tip.org)))
     } else {
@@ -158,11 +171,29 @@ impl Verifier {
         for erased in event.erases() {
             self.unaccounted.remove(&self.key(&erased));
         }
+        if event.kind == TEXT_OMITTED {
+            self.unaccounted.clear();
+        }
         if !has_text && record.digest.is_some() {
             self.unaccounted.entry(stream).or_insert(event.position);
         }
         (self.tip.position, self.tip.hash) = (event.position, record.hash);
         self.events += 1;
+    }
+
+    pub fn check_entry(&mut self, entry: &Entry) {
+        if entry.org != self.tip.org {
+            self.fault(self.tip.position + 1, format!("the event is of another organisation, {}", entry.org));
+        }
+        self.check(&entry.record);
+    }
+
+    pub fn lacks_text(&self) -> bool {
+        !self.unaccounted.is_empty()
+    }
+
+    pub fn revision(&self, stream: &str) -> u64 {
+        self.revisions.get(&self.key(stream)).copied().unwrap_or(0)
     }
 
     /// Compares the last record with the head that the log claims.

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::db::Cell;
 use crate::value::fit;
-use crate::{Changes, Dialect, Error, Event, Kind, Result, Store, Value};
+use crate::{Changes, Dialect, Error, Event, Kind, Result, Rows, Searchable, Store, Value};
 
 /// A table with the columns `org`, `key` and `doc`, and these for filtering and sorting.
 #[derive(Debug)]
@@ -27,7 +27,8 @@ pub trait View: Serialize + DeserializeOwned + Send + 'static {
     }
 }
 
-/// Derives rows from events, and from nothing else.
+/// Derives rows from events, and from nothing else. On [`crate::TEXT_ERASED`] it leaves its rows as they
+/// would be had the erased events come without text, which is how a rebuild will see them.
 pub trait Projector: Send + Sync {
     fn name(&self) -> &'static str;
 
@@ -41,6 +42,16 @@ pub trait Projector: Send + Sync {
     /// SQL views over the tables, as name and `SELECT`. They are made again whenever the version rises.
     fn sql_views(&self, _dialect: Dialect) -> Vec<(&'static str, String)> {
         vec![]
+    }
+
+    /// Above 0 if this projector feeds the search index. Raising it builds the index again.
+    fn search_version(&self) -> u32 {
+        0
+    }
+
+    /// What [`Store::search`] should find an event by. Only events that have text are offered.
+    fn searchable(&self, _event: &Event, _rows: &mut Rows) -> Option<Searchable> {
+        None
     }
 
     /// Why an event cannot be read, for [`Store::verify`] to report.

@@ -11,7 +11,10 @@ use crate::db::{Conn, Mode};
 use crate::event::validate_name;
 use crate::log::{self, Tip};
 use crate::queue::Queue;
-use crate::{Changes, Error, Expected, NewEvent, Priority, Result, Shared, Store, Write};
+use crate::{
+    Changes, Error, Expected, NewEvent, Priority, Result, Shared, Store, TEXT_ERASED, TEXT_OMITTED, Write,
+    erase,
+};
 
 /// An append weighs its bytes, and this much for each event and for itself.
 const OVERHEAD: usize = 1024;
@@ -44,11 +47,16 @@ struct Append {
 impl Store {
     /// Appends to any number of streams, all or nothing, and gives the position of the last event.
     /// The first append creates the organisation's log. Once queued, it goes ahead even if this future is dropped.
+    /// One that erases also waits for [`Store::scrub`], so many erasures are best made in one append.
     pub async fn append(&self, org: &str, writes: Vec<Write>, priority: Priority) -> Result<u64> {
         validate_name("an organisation's id", org)?;
         writes.iter().try_for_each(|write| validate_name("a stream's name", &write.stream))?;
         let events = || writes.iter().flat_map(|write| &write.events);
         events().try_for_each(NewEvent::validate)?;
+        if events().any(|event| event.kind == TEXT_OMITTED) {
+            return Err(Error::Invalid(format!("only an import may append {TEXT_OMITTED}")));
+        }
+        let erases = events().any(|event| event.kind == TEXT_ERASED);
         let weight = OVERHEAD + events().map(|event| OVERHEAD + event.bytes()).sum::<usize>();
 
         let (reply, answer) = oneshot::channel();
@@ -57,7 +65,16 @@ impl Store {
             Priority::Command => lanes.commands.push(append),
             Priority::Output => lanes.output.push(append),
         })?;
-        answer.await.map_err(|_| Error::closed())?
+        if !erases {
+            return answer.await.map_err(|_| Error::closed())?;
+        }
+        let store = self.clone();
+        let scrubbed = tokio::spawn(async move {
+            let position = answer.await.map_err(|_| Error::closed())??;
+            erase::warn_if_failed(store.scrub().await);
+            Ok(position)
+        });
+        scrubbed.await.map_err(|_| Error::closed())?
     }
 }
 
@@ -144,8 +161,11 @@ fn write(shared: &Shared, conn: &mut dyn Conn, batch: &[Append]) -> Result<Writt
         results.push(admit(append, &mut revisions).map(|starts| {
             for (write, start) in append.writes.iter().zip(starts) {
                 for (event, revision) in write.events.iter().zip(start + 1..) {
-                    let record =
-                        Record::seal(org, &tip.hash, event.at(tip.position + 1, &write.stream, revision));
+                    let record = Record::seal(
+                        org,
+                        &tip.hash,
+                        event.clone().at(tip.position + 1, &write.stream, revision),
+                    );
                     (tip.position, tip.hash) = (record.event.position, record.hash);
                     changes.project(&shared.projectors, org, &record.event);
                     records.push((index, record));
@@ -161,7 +181,7 @@ fn write(shared: &Shared, conn: &mut dyn Conn, batch: &[Append]) -> Result<Writt
         let mut bulks = vec![log::event_rows(rows()), log::head_rows(&tips)];
         bulks.extend(edits.iter().flat_map(Edits::bulks));
         conn.write(&bulks)?;
-        rows().try_for_each(|(org, record)| log::erase(conn, org, &record.event))?;
+        rows().try_for_each(|(org, record)| erase::carry_out(conn, org, &record.event))?;
     }
     Ok(Written { tips, records, results })
 }

@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod model;
+pub mod postgres;
 mod waiting;
 
 pub use waiting::{PATIENCE, eventually};

@@ -6,6 +6,8 @@ mod sqlite;
 
 pub(crate) use cell::{Action, Bulk, Cell, Type};
 
+pub(crate) use sqlite::create as create_file;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -155,7 +157,7 @@ impl Db {
     }
 
     pub fn connect(&self, role: Role) -> Result<Box<dyn Conn>> {
-        if self.permits.is_closed() {
+        if self.is_closed() {
             return Err(Error::closed());
         }
         Ok(match &self.target {
@@ -179,6 +181,10 @@ impl Db {
             idle.push(conn);
         }
         result
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.permits.is_closed()
     }
 
     pub fn close(&self) {
@@ -262,6 +268,18 @@ impl Dialect {
         }
     }
 
+    /// FTS5 keeps no copy of what it is given. GIN needs one, of each entry's distinct words.
+    fn search_table(self) -> &'static str {
+        match self {
+Dialect::Sqlite => "CREATE VIRTUAL TABLE store_search USING fts5 (
+                    words, content = '', contentless_delete = 1, detail = none, tokenize = ascii
+                )",
+Dialect::Postgres => "CREATE TABLE store_search (rowid BIGINT PRIMARY KEY, words $text NOT NULL);
+                 CREATE INDEX store_search_words ON store_search
+                 USING gin (array_to_tsvector(string_to_array(words, ' '))) WITH (gin_pending_list_limit = 256)",
+}
+    }
+
     /// Fills in the placeholders of a table's definition.
     pub(crate) fn ddl(self, sql: &str) -> String {
         let words = match self {
@@ -271,7 +289,8 @@ impl Dialect {
                 ["BIGINT", "TEXT COLLATE \"C\"", "BYTEA", "WITH (fillfactor = 70)", "CASCADE"]
             }
         };
+        let sql = sql.replace("$search", self.search_table());
         let placeholders = ["$int", "$text", "$blob", "$updated", "$cascade"];
-        placeholders.iter().zip(words).fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to))
+        placeholders.iter().zip(words).fold(sql, |sql, (from, to)| sql.replace(from, to))
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Sqlite {
 }
 
 /// Makes the file if it is missing, for its owner alone. SQLite gives the WAL the same mode.
-pub(super) fn create(path: &Path) -> Result<PathBuf> {
+pub(crate) fn create(path: &Path) -> Result<PathBuf> {
     // Closing any descriptor of a file drops this process's locks on it, so nobody may open it meanwhile.
     static CREATING: Mutex<()> = Mutex::new(());
     let _alone = CREATING.lock();
@@ -58,7 +58,9 @@ impl Sqlite {
         ))?;
         let mut wal = path.as_os_str().to_owned();
         wal.push("-wal");
-        Ok(Sqlite { conn, wal: wal.into(), commits: 0 })
+        let mut sqlite = Sqlite { conn, wal: wal.into(), commits: 0 };
+        sqlite.use_wal()?;
+        Ok(sqlite)
     }
 
     /// Two processes that switch to WAL together get "busy" at once, without the handler being asked.
@@ -96,9 +98,6 @@ impl Conn for Sqlite {
     }
 
     fn begin(&mut self, mode: Mode) -> Result<()> {
-        if let Mode::Migrate = mode {
-            self.use_wal()?;
-        }
         let sql = if let Mode::Snapshot = mode { "BEGIN" } else { "BEGIN IMMEDIATE" };
         self.each(sql, &[], &mut |_| Ok(()))
     }

@@ -1,0 +1,64 @@
+//! Erasing text: from the tables in the transaction of the event that asks for it, and then from the files.
+
+use crate::db::{Cell, Conn};
+use crate::value::fit;
+use crate::{Dialect, Error, Event, Result, Shared, Store, search};
+
+impl Store {
+    /// Removes what erased text has left in the database's files. An append that erases does this itself,
+    /// and so does `open` after a crash; call it to be sure that it succeeded. It returns at once if
+    /// nothing is left. On SQLite it rewrites the file, and appends wait meanwhile.
+    pub async fn scrub(&self) -> Result<()> {
+        self.long(|shared, conn, _| scrub(shared, conn)).await
+    }
+}
+
+/// Carries out an erasure, if this event is one.
+pub(crate) fn carry_out(conn: &mut dyn Conn, org: &str, event: &Event) -> Result<()> {
+    let streams = event.erases();
+    if !streams.is_empty() {
+        // First, since this row's lock is what keeps the indexer from adding text that it read before.
+        conn.execute("UPDATE store_state SET erasures = erasures + 1", &[])?;
+    }
+    // `+ 0` keeps the planner on the stream's index.
+    let erased = "stream = ?1 AND org = ?2 AND position + 0 < ?3 AND text IS NOT NULL";
+    for stream in streams {
+        let params = [Cell::Text(&fit(&stream)), Cell::Text(org), event.position.into()];
+        search::forget(conn, org, erased, &params)?;
+        conn.execute(&format!("UPDATE events SET text = NULL, salt = NULL WHERE {erased}"), &params)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn scrub(shared: &Shared, conn: &mut dyn Conn) -> Result<()> {
+    let _alone = shared.scrubbing.lock();
+    let erasures = conn.number("SELECT erasures FROM store_state WHERE erasures > scrubbed", &[])?;
+    if erasures == 0 {
+        return Ok(());
+    }
+    match conn.dialect() {
+        // `secure_delete` is not enough: when SQLite moves rows between pages, it leaves copies in the gaps.
+        Dialect::Sqlite => {
+            conn.script("INSERT INTO store_search (store_search) VALUES ('optimize'); VACUUM")?;
+            if conn.number("PRAGMA wal_checkpoint(TRUNCATE)", &[])? != 0 {
+                return Err(Error::Unavailable("a long read keeps erased text in the WAL".into()));
+            }
+        }
+        Dialect::Postgres => {
+            let views =
+                conn.all("SELECT name FROM store_views", &[], |row| Ok(format!(", \"{}\"", row[0].text())))?;
+            conn.script(&format!(
+                "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) events, store_search{}",
+                views.concat()
+            ))?;
+        }
+    }
+    conn.execute("UPDATE store_state SET scrubbed = ?1 WHERE scrubbed < ?1", &[erasures.into()])
+}
+
+/// For callers whose own work has succeeded, whatever becomes of the scrub.
+pub(crate) fn warn_if_failed(scrubbed: Result<()>) {
+    if let Err(error) = scrubbed {
+        tracing::warn!(%error, "erased text may remain in the store's files until the next erasure or start");
+    }
+}

@@ -1,0 +1,75 @@
+//! Splitting text into the words that are indexed. Doing it here makes both databases agree, and keeps
+//! their query syntax out of a user's reach.
+
+use std::ops::Range;
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+/// A longer word is indexed, and searched for, by its start.
+const MAX_WORD_BYTES: usize = 64;
+
+/// The distinct words of a text, in lower case and without accents.
+pub(super) fn words(text: &str) -> Vec<String> {
+    let mut words: Vec<String> = spans(text).map(|span| fold(&text[span])).collect();
+    words.retain(|word| !word.is_empty());
+    words.sort_unstable();
+    words.dedup();
+    words
+}
+
+/// About `chars` characters of a text, on one line, from just before the first word that the query has too.
+pub fn excerpt(text: &str, query: &str, chars: usize) -> String {
+    let wanted = words(query);
+    let hit =
+        spans(text).find(|span| wanted.contains(&fold(&text[span.clone()]))).map_or(0, |span| span.start);
+    let start = text[..hit].char_indices().rev().take(chars / 4).last().map_or(hit, |(at, _)| at);
+    let end = text[start..].char_indices().nth(chars).map_or(text.len(), |(at, _)| start + at);
+    let cut = |is_cut| if is_cut { "…" } else { "" };
+    let line = text[start..end].split_whitespace().collect::<Vec<_>>().join(" ");
+    format!("{}{line}{}", cut(start > 0), cut(end < text.len()))
+}
+
+/// Runs of letters and digits. Scripts that have no spaces give each character, and each pair.
+fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut chars = text.char_indices().peekable();
+    let mut previous: Option<Range<usize>> = None;
+    let singles = std::iter::from_fn(move || {
+        let (start, first) = chars.find(|(_, char)| char.is_alphanumeric())?;
+        let continues = |(_, char): &(usize, char)| {
+            (!char.is_ascii() && is_combining_mark(*char))
+                || (!is_unspaced(first) && char.is_alphanumeric() && !is_unspaced(*char))
+        };
+        while chars.next_if(continues).is_some() {}
+        Some((start..chars.peek().map_or(text.len(), |(at, _)| *at), is_unspaced(first)))
+    });
+    singles.flat_map(move |(span, unspaced)| {
+        let before = std::mem::replace(&mut previous, unspaced.then(|| span.clone()));
+        let pair = before.filter(|before| unspaced && before.end == span.start);
+        pair.map(|before| before.start..span.end).into_iter().chain([span])
+    })
+}
+
+/// Thai, Lao, Myanmar, Khmer, kana and Han.
+fn is_unspaced(char: char) -> bool {
+    matches!(
+        u32::from(char),
+        0xE00..=0xEFF | 0x1000..=0x109F | 0x1780..=0x17FF | 0x3040..=0x30FF | 0x3400..=0x9FFF
+            | 0xF900..=0xFAFF | 0xFF66..=0xFF9D | 0x20000..=0x3FFFF
+    )
+}
+
+fn fold(word: &str) -> String {
+    let mut folded = if word.is_ascii() {
+        word.to_ascii_lowercase()
+    } else {
+        // By way of upper case, so that ß is ss and the two forms of sigma are one.
+        let cased = word.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+        let is_accent = |char: &char| ('\u{300}'..='\u{36f}').contains(char);
+        cased
+            .filter(|char| (char.is_alphanumeric() || is_combining_mark(*char)) && !is_accent(char))
+            .collect()
+    };
+    folded.truncate(folded.floor_char_boundary(MAX_WORD_BYTES));
+    folded
+}
