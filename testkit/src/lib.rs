@@ -1,6 +1,7 @@
 //! What the tests, the benchmark and the demo share.
 
 pub mod agents;
+pub mod kurrentdb;
 pub mod model;
 pub mod postgres;
 mod waiting;

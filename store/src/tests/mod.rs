@@ -22,6 +22,7 @@ macro_rules! on_both {
 
 mod appending;
 mod audit;
+mod copying;
 mod files;
 mod outages;
 mod searching;
