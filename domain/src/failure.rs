@@ -56,6 +56,14 @@ pub enum Code {
     StalePreparation,
     /// That `operationId` was used with other inputs.
     OperationMismatch,
+    /// Another git operation or a merge of the task has not finished, or a sync waits to be continued.
+    OperationRunning,
+    /// The remote branch has commits that the task lacks. Run `sync-upstream`.
+    PushRejected,
+    /// The pull request is closed or already merged.
+    PullRequestClosed,
+    /// The forge turned the request down. The message gives its reason.
+    ForgeRefused,
     /// The pull request's head is not the one that you reviewed.
     HeadChanged,
     /// Some of the task's work is not in the pull request, or that is still a draft.

@@ -35,6 +35,8 @@ ids! {
     /// A conversation with an agent.
     ChatId "chat_";
     MessageId "msg_";
+    /// Content captured for a commit.
+    PreparationId "prep_";
     /// One claim of a conversation by a worker. It is the fence: reports under another id are refused.
     RunId "run_";
 }

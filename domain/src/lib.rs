@@ -6,12 +6,17 @@
 mod aggregate;
 pub mod bus;
 pub mod calls;
+pub mod candidate;
 pub mod checkout;
+pub mod draft;
 mod failure;
 mod ids;
 pub mod member;
 mod metadata;
 pub mod organization;
+pub mod publication;
+pub mod publish;
+pub mod pull_request;
 pub mod quota;
 pub mod receipt;
 pub mod repo;
@@ -46,4 +51,10 @@ pub fn each_aggregate(each: &mut impl EachAggregate) {
     each.visit::<receipt::Receipt>();
     each.visit::<quota::Quota>();
     each.visit::<calls::Calls>();
+    each.visit::<draft::Draft>();
+    each.visit::<publication::Publication>();
+    each.visit::<publication::receipt::OperationReceipt>();
+    each.visit::<candidate::Candidate>();
+    each.visit::<pull_request::PullRequest>();
+    each.visit::<pull_request::numbers::Numbers>();
 }

@@ -1,0 +1,219 @@
+//! GitHub, and GitHub Enterprise Server.
+
+mod app;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use domain::{
+    Code, Failure, Sha,
+    pull_request::{Check, Description, Merging, Review, Snapshot},
+};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+pub(super) use app::App;
+
+use super::{
+    Forge, Hosted, Merged,
+    http::{Endpoint, Reply},
+    wire::{self, CombinedStatus, Pull},
+};
+
+pub(super) struct Github(pub Hosted);
+
+#[derive(Deserialize)]
+struct CheckRuns {
+    check_runs: Vec<CheckRun>,
+}
+
+#[derive(Deserialize)]
+struct CheckRun {
+    name: String,
+    status: String,
+    conclusion: Option<String>,
+    html_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    r#type: String,
+    #[serde(default)]
+    parameters: Value,
+}
+
+#[derive(Deserialize)]
+struct MergeResult {
+    merged: bool,
+    sha: Sha,
+}
+
+#[async_trait]
+impl Forge for Github {
+    async fn find(&self, branch: &str, _: &str) -> Result<Option<Snapshot>, Failure> {
+        let head = format!("{}:{branch}", self.0.owner);
+        let list =
+            self.0.at(&["pulls"]).await?.query(&[("state", "all"), ("head", &head), ("per_page", "100")]);
+        // GitHub ignores a filter that it cannot resolve, and lists everything.
+        let ours = list.get().await?.json::<Vec<Pull>>()?.into_iter().filter(|pull| pull.is_from(branch));
+        Ok(ours.max_by_key(|pull| (pull.is_open(), pull.number)).map(Pull::snapshot))
+    }
+
+    async fn open(&self, branch: &str, text: &Description, is_draft: bool) -> Result<Snapshot, Failure> {
+        let Description { title, body, base_branch } = text;
+        let new =
+            json!({"head": branch, "base": base_branch, "title": title, "body": body, "draft": is_draft});
+        self.0.at(&["pulls"]).await?.send(Method::POST, new).await?.json().map(Pull::snapshot)
+    }
+
+    async fn read(&self, number: u64) -> Result<Snapshot, Failure> {
+        self.pull(number).await.map(Pull::snapshot)
+    }
+
+    async fn update(
+        &self,
+        current: &Snapshot,
+        text: &Description,
+        is_draft: bool,
+    ) -> Result<Snapshot, Failure> {
+        let old = &current.description;
+        let fields = [
+            ("title", &old.title, &text.title),
+            ("body", &old.body, &text.body),
+            ("base", &old.base_branch, &text.base_branch),
+        ];
+        let changed = fields.into_iter().filter(|(_, old, new)| old != new);
+        let changed = Map::from_iter(changed.map(|(name, _, new)| (name.into(), json!(new))));
+        if !changed.is_empty() {
+            self.at(current.number, None).await?.send(Method::PATCH, changed.into()).await?.json::<Pull>()?;
+        }
+        if current.is_draft != is_draft {
+            self.set_draft(current.number, is_draft).await?;
+        }
+        self.read(current.number).await
+    }
+
+    async fn checks(&self, pull: &Snapshot) -> Result<Vec<Check>, Failure> {
+        let (head, base) = (pull.head.as_str(), &*pull.description.base_branch);
+        let statuses = self.0.at(&["commits", head, "status"]).await?;
+        let runs = self.0.at(&["commits", head, "check-runs"]).await?;
+        let (mut checks, runs, required) = tokio::try_join!(
+            statuses.all(|page| page.json().map(CombinedStatus::checks)),
+            runs.all(|page| page.json().map(|page: CheckRuns| page.check_runs)),
+            self.required(base),
+        )?;
+        checks.extend(runs.into_iter().map(|run| {
+            let conclusion = run.conclusion.as_deref().unwrap_or_default();
+            wire::check(
+                &run.name,
+                if run.status == "completed" { conclusion } else { "pending" },
+                run.html_url,
+            )
+        }));
+        wire::require(&mut checks, required, |wanted, name| wanted == name);
+        Ok(checks)
+    }
+
+    async fn reviews(&self, number: u64) -> Result<Vec<Review>, Failure> {
+        self.at(number, Some("reviews")).await?.all(Reply::json).await.map(wire::standings)
+    }
+
+    async fn merge(&self, pull: &Snapshot, merge: &Merging) -> Result<Merged, Failure> {
+        let request = json!({"sha": merge.head, "merge_method": merge.method});
+        let reply = self.at(pull.number, Some("merge")).await?.send(Method::PUT, request).await?;
+        match reply.status {
+            StatusCode::CONFLICT => Err(Failure::new(Code::HeadChanged, reply.reason())),
+            // Another merge into the same branch got in first.
+            StatusCode::METHOD_NOT_ALLOWED if reply.reason().contains("Base branch was modified") => {
+                Err(Failure::new(Code::Unavailable, reply.reason()))
+            }
+            StatusCode::METHOD_NOT_ALLOWED => {
+                if self.pull(pull.number).await?.mergeable == Some(false) {
+                    return Err(Failure { code: Code::MergeConflict, ..reply.refusal() });
+                }
+                let rules = self.rules(&pull.description.base_branch).await?;
+                match rules.iter().any(|rule| rule.r#type == "merge_queue") {
+                    true => self.enqueue(pull.number, merge.head).await,
+                    false => Err(reply.refusal()),
+                }
+            }
+            _ => match reply.json()? {
+                MergeResult { merged: true, sha } => Ok(Merged::Done(Some(sha))),
+                MergeResult { .. } => Err(Failure::new(Code::ForgeRefused, "github did not merge it")),
+            },
+        }
+    }
+}
+
+impl Github {
+    async fn at(&self, number: u64, below: Option<&str>) -> Result<Endpoint<'_>, Failure> {
+        self.0.at(&[&["pulls", &number.to_string()], below.as_slice()].concat()).await
+    }
+
+    async fn pull(&self, number: u64) -> Result<Pull, Failure> {
+        self.at(number, None).await?.get().await?.json()
+    }
+
+    /// REST cannot do this.
+    async fn set_draft(&self, number: u64, is_draft: bool) -> Result<(), Failure> {
+        let mutation = if is_draft { "convertPullRequestToDraft" } else { "markPullRequestReadyForReview" };
+        let query = format!(
+            "mutation($id: ID!) {{ {mutation}(input: {{pullRequestId: $id}}) {{ pullRequest {{ isDraft }} }} }}"
+        );
+        let request = json!({"query": query, "variables": {"id": self.pull(number).await?.node_id}});
+        let api = &self.0.connection.api;
+        let reply = api.graphql(self.0.token().await?).send(Method::POST, request).await?;
+        let refusal = reply.refusal();
+        let answer: Value = reply.json()?;
+        match answer["errors"][0]["type"].as_str() {
+            _ if answer["data"][mutation]["pullRequest"]["isDraft"] == is_draft => Ok(()),
+            Some("RATE_LIMITED" | "RATE_LIMIT") => Err(api.pause(Duration::from_secs(60))),
+            _ => Err(refusal),
+        }
+    }
+
+    /// The checks that classic branch protection or a ruleset asks for.
+    async fn required(&self, base: &str) -> Result<Vec<String>, Failure> {
+        let branch = self.0.at(&["branches", base]).await?;
+        let (branch, rules) = tokio::try_join!(branch.get(), self.rules(base))?;
+        let branch: Value = branch.found()?.unwrap_or_default();
+        let classic = &branch["protection"]["required_status_checks"];
+        let classic = Some(classic).filter(|classic| classic["enforcement_level"] != "off");
+        let lists = classic.into_iter().flat_map(|classic| [&classic["contexts"], &classic["checks"]]);
+        let lists = lists.chain(rules.iter().map(|rule| &rule.parameters["required_status_checks"]));
+        let items = lists.filter_map(Value::as_array).flatten();
+        Ok(items.filter_map(|item| item.get("context").unwrap_or(item).as_str()).map(Into::into).collect())
+    }
+
+    async fn rules(&self, base: &str) -> Result<Vec<Rule>, Failure> {
+        // An old Enterprise Server has no rulesets, and neither has a private repository on the free plan.
+        let rules = |page: Reply| match page.status {
+            StatusCode::FORBIDDEN if page.reason().contains("Upgrade to") => Ok(vec![]),
+            _ => page.found().map(Option::unwrap_or_default),
+        };
+        self.0.at(&["rules", "branches", base]).await?.all(rules).await
+    }
+
+    async fn enqueue(&self, number: u64, head: Sha) -> Result<Merged, Failure> {
+        let request = json!({"sha": head, "merge_action": "merge_queue"});
+        let reply = self.at(number, Some("merge-async")).await?.send(Method::PUT, request).await?;
+        // A conflict here is our own earlier request, which is still pending.
+        let pending = || Failure::new(Code::Unavailable, "github has not yet queued the merge");
+        let mut result: Value =
+            if reply.status == StatusCode::CONFLICT { Err(pending()) } else { reply.json() }?;
+        for _ in 0..60 {
+            let (details, number) = (&result["details"], number.to_string());
+            let text = |name: &str| details[name].as_str().unwrap_or_default();
+            match result["status"].as_str() {
+                Some("merged") => return Ok(Merged::Done(text("sha").parse().ok())),
+                Some("enqueued") => return Ok(Merged::Queued),
+                Some("pending") => tokio::time::sleep(Duration::from_secs(1)).await,
+                _ => return Err(Failure::new(Code::ForgeRefused, text("message"))),
+            }
+            result =
+                self.0.at(&["pulls", &number, "merge-async", text("uuid")]).await?.get().await?.json()?;
+        }
+        Err(pending())
+    }
+}
