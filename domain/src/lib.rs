@@ -33,28 +33,3 @@ pub use failure::{Code, Failure, Refuses};
 pub use ids::*;
 pub use metadata::{Metadata, Via};
 pub use values::{Digest, Name, Sha, Time};
-
-/// Something done for each aggregate, such as projecting it or describing its events.
-pub trait EachAggregate {
-    fn visit<A: Aggregate>(&mut self);
-}
-
-/// The list of all aggregates.
-pub fn each_aggregate(each: &mut impl EachAggregate) {
-    each.visit::<organization::Organization>();
-    each.visit::<member::Member>();
-    each.visit::<repo::Repo>();
-    each.visit::<token::Token>();
-    each.visit::<worker::Worker>();
-    each.visit::<task::Task>();
-    each.visit::<transcript::Transcript>();
-    each.visit::<receipt::Receipt>();
-    each.visit::<quota::Quota>();
-    each.visit::<calls::Calls>();
-    each.visit::<draft::Draft>();
-    each.visit::<publication::Publication>();
-    each.visit::<publication::receipt::OperationReceipt>();
-    each.visit::<candidate::Candidate>();
-    each.visit::<pull_request::PullRequest>();
-    each.visit::<pull_request::numbers::Numbers>();
-}

@@ -43,7 +43,7 @@ pub struct Identity {
     strum::Display,
     strum::EnumString,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::IntoStaticStr,
 )]
 #[strum(ascii_case_insensitive)]
 pub enum Scope {

@@ -1,1 +1,84 @@
 //! Read models and their queries.
+//!
+//! Everything here is a function of the log and has no side effect. The store runs it in the transaction that
+//! appends the events, and again for a rebuild. Raise a projector's version whenever its rows would change:
+//! the next start then rebuilds them.
+
+mod aggregates;
+pub mod lookups;
+mod state;
+pub mod tasks;
+pub mod transcript;
+
+use std::sync::Arc;
+
+pub use aggregates::{EachAggregate, each_aggregate};
+use domain::{Encoded, Unreadable, split_stream};
+use serde::de::DeserializeOwned;
+pub use state::{Projected, State};
+use store::{Changes, Event, Projector, Table};
+
+pub fn projectors() -> Vec<Arc<dyn Projector>> {
+    vec![Arc::new(Current)]
+}
+
+pub fn decode<E: DeserializeOwned>(event: &Event) -> Result<E, Unreadable> {
+    let (kind, data, text) = (event.kind.as_str(), event.data.as_str(), event.text.as_deref());
+    Encoded { kind, version: event.version, data, text }.decode()
+}
+
+/// The state of every stream, and the lookups that lead to them.
+struct Current;
+
+impl Projector for Current {
+    fn name(&self) -> &'static str {
+        "current"
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn tables(&self) -> Vec<&'static Table> {
+        struct Tables(Vec<&'static Table>);
+        impl EachAggregate for Tables {
+            fn visit<A: Projected>(&mut self) {
+                self.0.push(A::TABLE);
+            }
+        }
+
+        let mut tables = Tables([lookups::TABLES, transcript::TABLES].concat());
+        each_aggregate(&mut tables);
+        tables.0
+    }
+
+    fn unreadable(&self, event: &Event) -> Option<String> {
+        struct Read<'a>(&'a str, &'a Event, Option<String>);
+        impl EachAggregate for Read<'_> {
+            fn visit<A: Projected>(&mut self) {
+                if self.0 == A::CATEGORY {
+                    self.2 = decode::<A::Event>(self.1).err().map(|error| error.to_string());
+                }
+            }
+        }
+
+        let mut read = Read(split_stream(&event.stream).0, event, None);
+        each_aggregate(&mut read);
+        read.2
+    }
+
+    fn project(&self, event: &Event, changes: &mut Changes) {
+        struct Fold<'a>(&'a str, &'a str, &'a Event, &'a mut Changes);
+        impl EachAggregate for Fold<'_> {
+            fn visit<A: Projected>(&mut self) {
+                if self.0 == A::CATEGORY {
+                    State::<A>::project(self.1, self.2, self.3);
+                }
+            }
+        }
+
+        let (category, id) = split_stream(&event.stream);
+        each_aggregate(&mut Fold(category, id, event, changes));
+        lookups::note_token_use(event, changes);
+    }
+}

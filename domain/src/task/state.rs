@@ -87,7 +87,7 @@ pub struct Answer {
     strum::Display,
     strum::EnumString,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
@@ -125,6 +125,8 @@ impl From<Outcome> for Status {
 }
 
 impl Task {
+    pub const ABANDONED: &str = "the run was abandoned";
+
     pub fn status(&self) -> Status {
         use Status::*;
 
@@ -145,6 +147,11 @@ impl Task {
             _ if self.approval == Approval::Awaited => Status::AwaitingApproval,
             _ => Status::Queued,
         }
+    }
+
+    /// A conversation that the task does not have yet counts as queued.
+    pub fn chat_status(&self, id: ChatId) -> Status {
+        self.chat(id).map_or(Status::Queued, |chat| self.status_of(chat))
     }
 
     pub fn chat(&self, id: ChatId) -> Option<&Chat> {
@@ -283,7 +290,7 @@ impl Aggregate for Task {
                 self.usage += usage;
                 self.end(chat, outcome, consumed, text.reason.as_deref());
             }
-            RunAbandoned { chat, .. } => self.end(chat, Outcome::Failed, None, Some("the run was abandoned")),
+            RunAbandoned { chat, .. } => self.end(chat, Outcome::Failed, None, Some(Self::ABANDONED)),
             TaskArchived {} => self.archived = true,
             TaskRestored {} => self.archived = false,
         }
