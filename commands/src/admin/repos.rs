@@ -1,0 +1,181 @@
+//! Repositories and access to them.
+
+use domain::{
+    Code, Failure, RepoId, UserId, Via,
+    member::Member,
+    organization::Event::RepositoriesChanged,
+    repo::{Event, Forge, Policy, Repo, Settings},
+    task::Status,
+};
+use projections::tasks::Filter;
+use schemars::JsonSchema;
+use serde::Serialize;
+use strum::VariantArray;
+
+use super::{amend_roll, pick};
+use crate::{Actor, Caller, OrFail, Result, input, mint};
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RepoList {
+    pub repos: Vec<RepoSummary>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RepoSummary {
+    pub repo_id: RepoId,
+    pub name: String,
+    /// Absent while the repository has no branch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_branch: Option<String>,
+    pub forge: Forge,
+    /// Whether pull requests can be opened and merged.
+    pub connected: bool,
+}
+
+/// What an owner sees.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepoView {
+    #[serde(flatten)]
+    pub summary: RepoSummary,
+    pub source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    pub checks: Vec<String>,
+    pub no_checks: bool,
+    pub network: bool,
+    pub restricted: bool,
+    pub granted: Vec<UserId>,
+}
+
+impl RepoSummary {
+    fn new(_actor: &Actor, repo_id: RepoId, repo: &Repo) -> Self {
+        let (name, default_branch) = (repo.settings.name.clone(), repo.settings.default_branch.clone());
+        let forge = repo.policy.forge;
+        Self { repo_id, name, default_branch, forge, connected: forge == Forge::Plain }
+    }
+}
+
+impl RepoView {
+    pub fn new(actor: &Actor, id: RepoId, repo: Repo) -> Self {
+        let summary = RepoSummary::new(actor, id, &repo);
+        let (Settings { source, setup, checks, .. }, Policy { no_checks, network, restricted, .. }) =
+            (repo.settings, repo.policy);
+        Self {
+            summary,
+            source,
+            setup,
+            checks,
+            no_checks,
+            network,
+            restricted,
+            granted: repo.granted.into_iter().collect(),
+        }
+    }
+}
+
+/// The repositories that the caller may start tasks on, oldest first.
+pub async fn usable(caller: &Caller) -> Result<Vec<(RepoId, Repo)>> {
+    let mut repos = caller.all::<Repo>().await?;
+    repos.retain(|(_, repo)| !repo.removed && caller.may_use(repo));
+    Ok(repos)
+}
+
+pub async fn list(caller: &Caller) -> Result<RepoList> {
+    Ok(RepoList {
+        repos: usable(caller).await?.iter().map(|(id, repo)| RepoSummary::new(caller, *id, repo)).collect(),
+    })
+}
+
+pub async fn list_in_full(caller: &Caller) -> Result<Vec<RepoView>> {
+    caller.require_owner()?;
+    Ok(usable(caller).await?.into_iter().map(|(id, repo)| RepoView::new(caller, id, repo)).collect())
+}
+
+/// By name or id.
+pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
+    Ok(pick("repository", wanted, usable(caller).await?, |repo| &repo.settings.name)?.0)
+}
+
+pub async fn with_source(caller: &Caller, source: &str) -> Result<Option<(RepoId, Repo)>> {
+    Ok(usable(caller).await?.into_iter().find(|(_, repo)| repo.settings.source == source))
+}
+
+pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<RepoView> {
+    let (id, settings) = (mint(), &checked(caller, &Settings::default(), settings)?);
+    caller
+        .transact(|tx| async move {
+            amend_roll(caller, &tx, RepositoriesChanged { repo: id }).await?;
+            if let Some((other, _)) = with_source(caller, &settings.source).await? {
+                let failure = Failure::invalid(format!("{} is already added, as {other}", settings.source));
+                return Err(failure.hint("Change its settings with `rivetd repo set`."));
+            }
+            let mut repo = tx.create::<Repo>(id);
+            repo.emit([Event::RepositoryAdded { policy, text: settings.clone() }]);
+            Ok(RepoView::new(caller, id, repo.into_state()?))
+        })
+        .await
+}
+
+pub async fn configure(
+    caller: &Caller,
+    id: RepoId,
+    change: impl Fn(&mut Policy, &mut Settings),
+) -> Result<RepoView> {
+    amend(caller, id, |repo| {
+        let (mut policy, mut settings) = (repo.policy, repo.settings.clone());
+        change(&mut policy, &mut settings);
+        Ok(repo.configure(policy, checked(caller, &repo.settings, settings)?))
+    })
+    .await
+}
+
+pub async fn set_access(caller: &Caller, id: RepoId, user: UserId, granted: bool) -> Result<RepoView> {
+    caller.get::<Member>(user).await?;
+    amend(caller, id, |repo| Ok(repo.set_access(user, granted))).await
+}
+
+/// Its tasks stay readable.
+pub async fn remove(caller: &Caller, id: RepoId) -> Result<RepoView> {
+    caller.require_owner()?;
+    for &status in Status::VARIANTS.iter().filter(|status| !status.is_final()) {
+        let filter = Filter { repos: Some(vec![id]), status: Some(status), ..Filter::default() };
+        if let [(task, _)] =
+            projections::tasks::list(&caller.app.store, caller.org, &filter, 1).await.or_fail()?[..]
+        {
+            let failure =
+                Failure::new(Code::TaskRunning, format!("task {task} of this repository is {status}"));
+            return Err(failure.hint("Wait for it, or cancel it."));
+        }
+    }
+    amend(caller, id, |_| Ok(Some(Event::RepositoryRemoved {}))).await
+}
+
+async fn amend(
+    caller: &Caller,
+    id: RepoId,
+    decide: impl Fn(&Repo) -> Result<Option<Event>>,
+) -> Result<RepoView> {
+    caller.require_owner()?;
+    caller.repo(id).await?;
+    Ok(RepoView::new(caller, id, caller.decide(id, decide).await?))
+}
+
+/// A local path or a command reaches the worker's machine, so only the operator's command line sets one.
+fn checked(caller: &Caller, before: &Settings, mut settings: Settings) -> Result<Settings> {
+    caller.require_owner()?;
+    settings.setup = settings.setup.filter(|command| !command.trim().is_empty());
+    settings.checks.retain(|command| !command.trim().is_empty());
+    let remote = ["https://", "http://"].iter().any(|scheme| settings.source.starts_with(scheme));
+    let commands_changed = (&settings.setup, &settings.checks) != (&before.setup, &before.checks);
+    if caller.metadata.via != Via::Cli && (commands_changed || (settings.source != before.source && !remote))
+    {
+        let message = "only the command line on the server can name a local path, an SSH remote or a command";
+        return Err(Failure::new(Code::Forbidden, message));
+    }
+    settings.name = input::line("the repository's name", &settings.name)?;
+    settings.default_branch =
+        settings.default_branch.map(|name| input::branch("the default branch", &name)).transpose()?;
+    Ok(settings)
+}

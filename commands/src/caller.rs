@@ -1,0 +1,162 @@
+//! A member making one call, and what they may reach. Only authentication builds one.
+
+use std::ops::Deref;
+
+use domain::{
+    ChatId, Code, Digest, Failure, Name, OrgId, RepoId, TaskId, TokenId, UserId, Via,
+    member::{Member, Role},
+    repo::Repo,
+    task::Task,
+    token::{Scope, Token},
+};
+use projections::lookups::{TaskOfChat, TokenOfHash};
+
+use crate::{Actor, App, OrFail, Result, actor::missing};
+
+#[derive(Clone)]
+pub struct Caller {
+    actor: Actor,
+    pub user: UserId,
+    pub member: Member,
+    /// `None` for a person at the command line or the console.
+    pub token: Option<(TokenId, Token)>,
+}
+
+impl Deref for Caller {
+    type Target = Actor;
+
+    fn deref(&self) -> &Actor {
+        &self.actor
+    }
+}
+
+/// A request that was not let in.
+pub struct Denied {
+    pub failure: Failure,
+    /// Whose token it was, if it is one of ours.
+    pub actor: Option<Box<Actor>>,
+}
+
+impl App {
+    /// Reads the token and the member afresh, so a revocation holds on the very next request.
+    pub async fn authenticate(&self, secret: &str) -> Result<Caller, Denied> {
+        let anonymous = |failure| Denied { failure, actor: None };
+        let found =
+            self.store.find::<TokenOfHash>(Digest::of(secret).as_str()).await.or_fail().map_err(anonymous)?;
+        let unknown = || anonymous(Failure::new(Code::Unauthenticated, "this token is not known"));
+        let (org, TokenOfHash(id)) = found.ok_or_else(unknown)?;
+
+        let mut actor = self.actor(org.parse().map_err(anonymous)?, Via::Mcp);
+        actor.metadata.token = Some(id);
+        let admitted = async {
+            let token: Token =
+                actor.get(id).await.map_err(|failure| refused(failure, Code::Unauthenticated))?;
+            actor.metadata.user = Some(token.user);
+            token.admit(crate::now())?;
+            Ok((admit(&actor, token.user).await?, token))
+        };
+        match admitted.await {
+            Ok((member, token)) => Ok(Caller { actor, user: token.user, member, token: Some((id, token)) }),
+            Err(failure) => Err(Denied { failure, actor: Some(actor.into()) }),
+        }
+    }
+
+    /// A person whom the command line or the console has identified.
+    pub async fn person(&self, org: OrgId, user: UserId, via: Via) -> Result<Caller> {
+        let mut actor = self.actor(org, via);
+        actor.metadata.user = Some(user);
+        Ok(Caller { member: admit(&actor, user).await?, actor, user, token: None })
+    }
+}
+
+async fn admit(actor: &Actor, user: UserId) -> Result<Member> {
+    let member: Member = actor.get(user).await.map_err(|failure| refused(failure, Code::Forbidden))?;
+    member.admit()?;
+    Ok(member)
+}
+
+/// For access, a stream that cannot be read means no. An outage stays an outage.
+fn refused(failure: Failure, code: Code) -> Failure {
+    if failure.code == Code::Unavailable { failure } else { Failure { code, ..failure } }
+}
+
+impl Caller {
+    /// Names the tool in the events that follow.
+    pub fn using(mut self, tool: Name) -> Self {
+        self.actor.metadata.tool = Some(tool);
+        self
+    }
+
+    /// For a call that has been waiting: what was revoked meanwhile must not get what came after.
+    pub async fn still_admitted(&self) -> Result<()> {
+        if let Some((id, _)) = self.token {
+            self.get::<Token>(id).await?.admit(crate::now())?;
+        }
+        admit(self, self.user).await.map(drop)
+    }
+
+    pub fn has_scope(&self, scope: Scope) -> bool {
+        self.token.as_ref().is_none_or(|(_, token)| token.scopes.contains(&scope))
+    }
+
+    pub fn require_scope(&self, scope: Scope) -> Result<()> {
+        if self.has_scope(scope) {
+            return Ok(());
+        }
+        let failure = Failure::new(Code::InsufficientScope, format!("this token lacks the scope {scope}"));
+        Err(failure.hint("Scopes are fixed when a token is made, so this needs a new one."))
+    }
+
+    pub fn require_person(&self) -> Result<()> {
+        match self.token {
+            None => Ok(()),
+            Some(_) => Err(Failure::new(Code::Forbidden, "only a person can do this, never a token")),
+        }
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.member.role == Role::Owner
+    }
+
+    pub fn require_owner(&self) -> Result<()> {
+        self.require_person()?;
+        self.is_owner()
+            .then_some(())
+            .ok_or_else(|| Failure::new(Code::Forbidden, "only an owner can do this"))
+    }
+
+    pub fn may_use(&self, repo: &Repo) -> bool {
+        repo.admits(self.user, self.member.role)
+    }
+
+    /// A repository that the caller may use, and that has not been removed.
+    pub async fn repo(&self, id: RepoId) -> Result<Repo> {
+        let repo = self.find::<Repo>(id).await?;
+        repo.filter(|repo| self.may_use(repo) && !repo.removed).ok_or_else(|| missing::<Repo>(id))
+    }
+
+    /// The repositories whose tasks the caller may see, or `None` for all of them.
+    pub async fn visible_repos(&self) -> Result<Option<Vec<RepoId>>> {
+        if self.is_owner() {
+            return Ok(None);
+        }
+        let repos = self.all::<Repo>().await?;
+        Ok(Some(repos.iter().filter(|(_, repo)| self.may_use(repo)).map(|&(id, _)| id).collect()))
+    }
+
+    pub async fn task(&self, id: TaskId) -> Result<Task> {
+        let task: Task = self.get(id).await?;
+        let visible = self.is_owner() || self.may_use(&self.get(task.repo).await?);
+        visible.then_some(task).ok_or_else(|| missing::<Task>(id))
+    }
+
+    /// The task that a conversation belongs to.
+    pub async fn task_of(&self, chat: ChatId) -> Result<(TaskId, Task)> {
+        let no_chat = || Failure::not_found(format_args!("conversation {chat}"));
+        let TaskOfChat(id) = self.view(chat.as_str()).await?.ok_or_else(no_chat)?;
+        match self.task(id).await {
+            Err(failure) if failure.code == Code::NotFound => Err(no_chat()),
+            task => Ok((id, task?)),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Use cases for tasks and their conversations.
+
+mod checkout;
+mod control;
+mod create;
+mod output;
+mod read;
+
+pub use checkout::{FilePage, changes_in_full, checkout_of, list_changes, read_file};
+pub use control::{ChatState, abandon, answer, approve, archive, cancel, restore, send_message};
+pub use create::{Created, NewChat, NewTask, create_chat, create_task};
+pub use output::{Entry, MAX_WAIT, Output, OutputQuery, Source, output};
+pub use read::{
+    ChatView, PromptView, TaskList, TaskQuery, TaskSummary, TaskView, UsageView, get_task, list_tasks,
+};
+pub(crate) use {control::entries_for, output::words};

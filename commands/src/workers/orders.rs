@@ -1,0 +1,98 @@
+//! Answering a worker's calls, each of which may concern only its own tasks.
+
+use domain::{
+    Code, Failure, OrgId, TaskId, Via, WorkerId,
+    bus::{ChatOrders, Orders, Remote, RepoOrders, ServerCall},
+    repo::Repo,
+    task::Task,
+    transcript::Transcript,
+    worker::Worker,
+};
+use projections::transcript::Said;
+use serde_json::{Value, json};
+
+use super::{presence, reports};
+use crate::{Actor, App, OrFail, Result, tasks};
+
+/// The rest of a longer queue is listed once these are done.
+const MAX_AGENDA: usize = 10_000;
+
+impl App {
+    /// The bus vouches for who is calling. Revocation is checked here, on every call.
+    pub async fn serve_worker(&self, org: OrgId, worker: WorkerId, call: ServerCall) -> Result<Value> {
+        let mut actor = self.actor(org, Via::Worker);
+        actor.metadata.worker = Some(worker);
+        if actor.find::<Worker>(worker).await?.is_none_or(|worker| worker.revoked) {
+            return Err(Failure::new(
+                Code::Unauthenticated,
+                format!("worker {worker} is revoked or not registered"),
+            ));
+        }
+        let actor = &actor;
+        Ok(match call {
+            ServerCall::Heartbeat(heartbeat) => json!(presence::record(actor, worker, *heartbeat).await?),
+            ServerCall::GetAgenda(_) => {
+                json!(projections::tasks::agenda(&self.store, org, worker, MAX_AGENDA).await.or_fail()?)
+            }
+            ServerCall::GetOrders(call) => json!(orders(actor, call.task).await?),
+            ServerCall::GetMessage(call) => {
+                own_task(actor, call.task).await?;
+                json!(tasks::words(actor, call.task, Said::Message(call.message)).await?)
+            }
+            ServerCall::GetRemote(call) => json!(remote(actor, call.task).await?),
+            ServerCall::Claim(call) => json!(reports::claim(actor, call.0).await?),
+            ServerCall::Prepared(call) => json!(reports::prepared(actor, &call).await?),
+            ServerCall::Started(call) => json!(reports::started(actor, call.0).await?),
+            ServerCall::Report(report) => json!(reports::report(actor, &report).await?),
+        })
+    }
+}
+
+pub(super) fn own<'a>(actor: &Actor, id: TaskId, task: &'a Task) -> Result<&'a Task> {
+    (actor.metadata.worker == Some(task.worker))
+        .then_some(task)
+        .ok_or_else(|| crate::actor::missing::<Task>(id))
+}
+
+async fn own_task(actor: &Actor, id: TaskId) -> Result<Task> {
+    let task = actor.get(id).await?;
+    own(actor, id, &task)?;
+    Ok(task)
+}
+
+async fn orders(actor: &Actor, id: TaskId) -> Result<Orders> {
+    let task = own_task(actor, id).await?;
+    let repo: Repo = actor.get(task.repo).await?;
+    let transcript: Transcript = actor.find(id).await?.unwrap_or_default();
+    let chats = task.chats.iter().map(|chat| ChatOrders {
+        chat: chat.id,
+        provider: chat.provider,
+        model: chat.model.clone(),
+        due: chat.due && task.open_for_work().is_ok(),
+        run: chat.run.as_ref().map(|run| run.id),
+        cancel: chat.run.as_ref().is_some_and(|run| run.cancelled.is_some()),
+        messages: chat.inbox.clone(),
+        prompts: chat
+            .run
+            .iter()
+            .flat_map(|run| &run.prompts)
+            .map(|prompt| (prompt.id, prompt.answer))
+            .collect(),
+        progress: transcript.progress(chat.id),
+    });
+    let settings = repo.settings;
+    Ok(Orders {
+        task: id,
+        chats: chats.collect(),
+        repo: RepoOrders { id: task.repo, setup: settings.setup, network: repo.policy.network },
+        branch: task.branch,
+        base_branch: task.base_branch.or(settings.default_branch.filter(|_| settings.branch_pinned)),
+        base: task.base,
+        archived: task.archived,
+    })
+}
+
+async fn remote(actor: &Actor, id: TaskId) -> Result<Remote> {
+    let repo: Repo = actor.get(own_task(actor, id).await?.repo).await?;
+    Ok(Remote { source: repo.settings.source, credentials: None })
+}
