@@ -1,1 +1,26 @@
 //! The MCP endpoint: authentication, rate limits and tool declarations.
+//!
+//! A request passes [`Hosts`], then `endpoint` (token and rate), then rmcp (the protocol), then the registry
+//! (scope and arguments), and ends in one use case of the `commands` crate.
+
+mod arguments;
+mod endpoint;
+mod handler;
+mod hosts;
+mod rate;
+mod schema;
+mod tool;
+mod tools;
+
+use axum::{Router, routing::post};
+use commands::App;
+pub use hosts::Hosts;
+pub use tool::{Declared, Effect, Registry};
+pub use tools::registry;
+
+pub const PATH: &str = "/api/mcp";
+
+/// Put it behind [`Hosts::guard`].
+pub fn router(app: App) -> Router {
+    Router::new().route(PATH, post(endpoint::serve).with_state(endpoint::Endpoint::new(app)))
+}

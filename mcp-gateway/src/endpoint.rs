@@ -1,0 +1,115 @@
+//! What happens to an HTTP request before rmcp sees it: the token and its rate limit.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use commands::{App, Denied};
+use domain::{Code, Failure, calls::Call};
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+
+use crate::{handler::Handler, rate::CallLimiter};
+
+/// Room for the longest prompt, even from a client that escapes every character beyond ASCII.
+const MAX_BODY: usize = 2 * 1024 * 1024;
+
+pub struct Endpoint {
+    app: App,
+    limiter: CallLimiter,
+    protocol: StreamableHttpService<Handler, NeverSessionManager>,
+}
+
+impl Endpoint {
+    pub fn new(app: App) -> Arc<Self> {
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_max_request_body_bytes(MAX_BODY)
+            // `Hosts` checks these, for the console as well.
+            .disable_allowed_hosts();
+        let protocol = StreamableHttpService::new(|| Ok(Handler), Arc::default(), config);
+        Arc::new(Self {
+            limiter: CallLimiter::new(app.settings.limits.calls_per_minute.get()),
+            app,
+            protocol,
+        })
+    }
+}
+
+pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) -> Response {
+    let Some(secret) = bearer(request.headers()) else {
+        let failure = Failure::new(Code::Unauthenticated, "the request has no token");
+        return denial(&failure.hint("Send the header `Authorization: Bearer rvp_...`."));
+    };
+    let caller = match endpoint.app.authenticate(secret).await {
+        Ok(caller) => Arc::new(caller),
+        Err(Denied { failure, actor }) => {
+            actor.inspect(|actor| actor.trace(Call { code: Some(failure.code), ..Call::default() }));
+            return denial(&failure);
+        }
+    };
+    let (token, arrived) = (caller.metadata.token.expect("it was authenticated by a token"), Instant::now());
+    if let Err(wait) = endpoint.limiter.admit(token, arrived) {
+        caller.trace(Call { code: Some(Code::RateLimited), ..Call::default() });
+        return too_many(endpoint.app.settings.limits.calls_per_minute.get(), wait);
+    }
+
+    // rmcp wants both types named, though the reply is always JSON; curl sends `*/*`.
+    request
+        .headers_mut()
+        .insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    request.extensions_mut().insert(caller.clone());
+    let response = endpoint.protocol.handle(request).await;
+    if response.status() == StatusCode::ACCEPTED {
+        // A notification is no call, and some clients send one after each call.
+        endpoint.limiter.refund(token, arrived);
+    }
+    // A tool has traced its own call; this is for all the other requests.
+    caller.trace(Call {
+        code: response.status().is_client_error().then_some(Code::InvalidArgument),
+        ..Call::default()
+    });
+    response.map(Body::new)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
+}
+
+pub(crate) fn refusal(status: StatusCode, failure: &Failure) -> Response {
+    (status, Json(failure)).into_response()
+}
+
+fn denial(failure: &Failure) -> Response {
+    match failure.code {
+        Code::Unauthenticated => {
+            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(StatusCode::UNAUTHORIZED, failure))
+                .into_response()
+        }
+        Code::Unavailable => {
+            ([(header::RETRY_AFTER, "1")], refusal(StatusCode::SERVICE_UNAVAILABLE, failure)).into_response()
+        }
+        Code::Forbidden => refusal(StatusCode::FORBIDDEN, failure),
+        _ => refusal(StatusCode::INTERNAL_SERVER_ERROR, failure),
+    }
+}
+
+fn too_many(limit: u32, wait: Duration) -> Response {
+    let seconds = wait.as_secs_f64().ceil().max(1.0) as u64;
+    let failure =
+        Failure::new(Code::RateLimited, format!("this token has made {limit} calls within a minute")).hint(
+            format!("Try again in {seconds} seconds. `waitSeconds` on rivets_get_task_output saves polling."),
+        );
+    ([(header::RETRY_AFTER, seconds)], refusal(StatusCode::TOO_MANY_REQUESTS, &failure)).into_response()
+}

@@ -1,0 +1,116 @@
+//! One declaration for each tool, from which its listing, schemas, reference page and scope check all come.
+
+use std::sync::Arc;
+
+use commands::{Caller, Result, fit::MAX_RESULT};
+use domain::{Code, Failure, Name, calls::Call, token::Scope};
+use futures::future::BoxFuture;
+use rmcp::model::{JsonObject, ToolAnnotations};
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{arguments, schema};
+
+/// The type is the arguments, and its doc comments are what a model reads. Say bounds and defaults in words,
+/// since some clients drop them from the schema.
+pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &'static str;
+    const SCOPE: Option<Scope>;
+    const EFFECT: Effect;
+    /// Whether it reaches a service outside rivetd.
+    const OPEN_WORLD: bool = false;
+    type Reply: Serialize + JsonSchema;
+
+    fn call(self, caller: &Caller) -> impl Future<Output = Result<Self::Reply>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Read,
+    /// Repeating it does it again.
+    Write,
+    IdempotentWrite,
+    /// It cannot be undone, though repeating it does nothing more.
+    Destructive,
+}
+
+#[derive(Default)]
+pub struct Registry(Vec<Declared>);
+
+pub struct Declared {
+    pub definition: rmcp::model::Tool,
+    pub scope: Option<Scope>,
+    pub effect: Effect,
+    name: Name,
+    run: for<'a> fn(&'a Caller, JsonObject) -> BoxFuture<'a, Result<Value>>,
+}
+
+impl Registry {
+    pub(crate) fn add<T: Tool>(&mut self) {
+        let mut input = schema::of_arguments::<T>();
+        let description = input.shift_remove("description").unwrap_or_default();
+        let mut definition =
+            rmcp::model::Tool::new(T::NAME, description.as_str().unwrap_or_default().to_owned(), input);
+        definition.output_schema = Some(Arc::new(schema::of_reply::<T::Reply>()));
+        let annotations = ToolAnnotations::new()
+            .read_only(T::EFFECT == Effect::Read)
+            .destructive(T::EFFECT == Effect::Destructive)
+            .idempotent(T::EFFECT != Effect::Write)
+            .open_world(T::OPEN_WORLD);
+        definition.annotations = Some(annotations);
+        // Otherwise Claude Code moves a result of over 50,000 characters to a file.
+        definition.meta = serde_json::from_value(json!({ "anthropic/maxResultSizeChars": MAX_RESULT })).ok();
+
+        self.0.push(Declared {
+            definition,
+            scope: T::SCOPE,
+            effect: T::EFFECT,
+            name: T::NAME.parse().expect("a tool's name is a plain word"),
+            run: |caller, given| {
+                Box::pin(async move { Ok(json!(arguments::parse::<T>(given)?.call(caller).await?)) })
+            },
+        });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Declared> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Declared> {
+        self.iter().find(|tool| tool.name.as_str() == name)
+    }
+}
+
+impl Declared {
+    /// The result, as an object and as its text.
+    pub(crate) async fn call(&self, caller: &Caller, mut given: JsonObject) -> Result<(Value, String)> {
+        let caller = caller.clone().using(self.name);
+        let id = |argument| given.get(argument).and_then(Value::as_str).unwrap_or_default();
+        let (task, chat, repo) =
+            (id("worktreeId").parse().ok(), id("chatId").parse().ok(), id("repoId").parse().ok());
+        let mut traced = Traced(&caller, Call { tool: Some(self.name), task, chat, repo, code: None });
+
+        let outcome = async {
+            self.scope.map_or(Ok(()), |scope| caller.require_scope(scope))?;
+            arguments::tidy(&mut given, &self.definition.input_schema);
+            let object = (self.run)(&caller, given).await?;
+            let text = object.to_string();
+            if text.len() > MAX_RESULT {
+                let message = format!("the result has {} bytes, and the limit is {MAX_RESULT}", text.len());
+                return Err(Failure::new(Code::ResultTooLarge, message).hint("Ask for less at a time."));
+            }
+            Ok((object, text))
+        };
+        outcome.await.inspect_err(|failure| traced.1.code = Some(failure.code))
+    }
+}
+
+/// Traces when dropped, so that a call whose client hung up is in the log too.
+struct Traced<'a>(&'a Caller, Call);
+
+impl Drop for Traced<'_> {
+    fn drop(&mut self) {
+        self.0.trace(self.1);
+    }
+}
