@@ -1,3 +1,16 @@
 //! The `rivetd` binary: the command line, and the wiring between the crates.
 
-fn main() {}
+mod cli;
+mod config;
+mod context;
+mod local;
+mod server;
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    agent::session::run_if_host().unwrap_or_else(cli::run)
+}

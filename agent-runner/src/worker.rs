@@ -29,6 +29,7 @@ const FORMAT: u32 = 1;
 /// Each question about a checkout starts processes, so more than this many wait.
 const MAX_QUESTIONS: usize = 16;
 
+#[derive(Clone)]
 pub struct Config {
     /// The worker's own folder.
     pub dir: PathBuf,

@@ -1,11 +1,20 @@
 //! What the tests, the benchmark and the demo share.
 
 pub mod agents;
+mod checkout;
+mod client;
 pub mod kurrentdb;
 pub mod model;
 pub mod postgres;
+pub mod processes;
+mod rivetd;
+mod scenario;
 mod waiting;
 
+pub use checkout::Checkout;
+pub use client::{Client, TaskRef, unique};
+pub use rivetd::{Ran, Rivetd};
+pub use scenario::{FIVE_SCOPES, Scenario};
 pub use waiting::{PATIENCE, eventually};
 
 use std::io::Write;

@@ -1,1 +1,3 @@
 //! Scenarios that drive the real `rivetd` binary.
+
+mod main_job;

@@ -1,0 +1,136 @@
+//! The command line. Each command parses its arguments, calls a use case and prints the result.
+
+mod audit;
+mod call;
+mod member;
+mod org;
+mod out;
+pub mod repo;
+mod task;
+pub mod token;
+mod worker;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+pub use out::Out;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    context::{Context, Global},
+    server,
+};
+
+/// Runs coding agents on your repositories, for MCP clients and for people
+#[derive(Parser)]
+#[command(name = "rivetd", version, after_help = "Example:\n  rivetd serve --repo ~/code/shop")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Serve(server::Args),
+    #[command(subcommand)]
+    Task(task::Command),
+    Call(call::Args),
+    #[command(subcommand)]
+    Repo(repo::Command),
+    #[command(subcommand)]
+    Token(token::Command),
+    #[command(subcommand)]
+    Member(member::Command),
+    #[command(subcommand)]
+    Org(org::Command),
+    #[command(subcommand)]
+    Worker(worker::Command),
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Rebuild every projection from the log
+    #[command(after_help = "Example:\n  rivetd replay")]
+    Replay,
+    /// Print a script that completes rivetd's commands in a shell
+    #[command(after_help = "Example:\n  source <(rivetd completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn run() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    let out = Out { json: global.json };
+    Context::new(global).and_then(|context| start(command, &context)).unwrap_or_else(|error| out.fail(&error))
+}
+
+fn start(command: Command, context: &Context) -> Result<ExitCode> {
+    let long_running = matches!(command, Command::Serve(_));
+    log_to_stderr(if long_running { "warn,rivetd=info" } else { "warn" });
+    let mut runtime = match long_running {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let status = runtime.block_on(dispatch(command, context));
+    runtime.shutdown_background();
+    status
+}
+
+async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
+    match command {
+        Command::Serve(args) => server::run(args, context).await?,
+        Command::Task(command) => return task::run(command, context).await,
+        Command::Call(args) => call::run(args, context).await?,
+        Command::Repo(command) => repo::run(command, context).await?,
+        Command::Token(command) => token::run(command, context).await?,
+        Command::Member(command) => member::run(command, context).await?,
+        Command::Org(command) => org::run(command, context).await?,
+        Command::Worker(command) => worker::run(command, context).await?,
+        Command::Audit(command) => return audit::run(command, context).await,
+        Command::Replay => audit::replay(context).await?,
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "rivetd", &mut script);
+            let script = String::from_utf8(script)?;
+            context.out.show(&script, || script.clone())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The argument itself, or for `-` what stdin holds.
+fn or_stdin(argument: String) -> Result<String> {
+    let text = if argument == "-" { std::io::read_to_string(std::io::stdin())? } else { argument };
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+fn log_to_stderr(default: &str) {
+    // rmcp warns of every client's mistake, and quotes it.
+    let filter = EnvFilter::try_from_env("RIVETD_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("{default},rmcp=off")));
+    let colour = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn without_example(command: &clap::Command, path: &str) -> Vec<String> {
+        let path = format!("{path}{} ", command.get_name());
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let mut missing: Vec<_> =
+            command.get_subcommands().flat_map(|inner| without_example(inner, &path)).collect();
+        missing.extend((!help.contains(path.trim_end()) && !command.is_hide_set()).then_some(path));
+        missing
+    }
+
+    #[test]
+    fn every_command_has_an_example_of_itself() {
+        Cli::command().debug_assert();
+        assert_eq!(without_example(&Cli::command(), ""), Vec::<String>::new());
+    }
+}

@@ -1,0 +1,71 @@
+//! Tasks as text for people.
+
+use commands::tasks::{TaskList, TaskSummary, TaskView};
+use domain::{ChatId, checkout::Changes, task::PromptId};
+
+use crate::cli::out::{local, table};
+
+pub fn summary(task: &TaskSummary) -> String {
+    format!("{} is {}: {}", task.worktree_id, state(task), task.title)
+}
+
+fn state(task: &TaskSummary) -> String {
+    format!("{}{}", task.status, if task.archived { ", archived" } else { "" })
+}
+
+pub fn list(list: &TaskList) -> String {
+    let row = |task: &TaskSummary| {
+        [task.worktree_id.to_string(), state(task), local(task.created_at), task.title.clone()]
+    };
+    let more = list.next_cursor.map(|cursor| format!("\nFor older ones, add: --cursor {cursor}"));
+    table("tasks", ["ID", "STATUS", "CREATED", "TITLE"], list.tasks.iter().map(row))
+        + &more.unwrap_or_default()
+}
+
+pub fn task(task: &TaskView, program: &str) -> String {
+    let base = task.base_branch.as_ref().map(|base| format!(", from {base}")).unwrap_or_default();
+    let offline = if task.worker_online == Some(false) { " (offline)" } else { "" };
+    let cost = task.usage.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
+    let mut lines = vec![
+        summary(&task.summary),
+        format!("Branch:  {}{base}", task.summary.branch),
+        format!("Worker:  {}{offline}", task.worker_id),
+        format!("Created: {}", local(task.summary.created_at)),
+        format!("Tokens:  {} in, {} out{cost}", task.usage.input_tokens, task.usage.output_tokens),
+    ];
+    lines.extend(task.error.as_ref().map(|error| format!("Error:   {error}")));
+    for chat in &task.chats {
+        lines.push(format!("\n{} ({}) is {}: {}", chat.chat_id, chat.provider, chat.status, chat.title));
+        for prompt in &chat.pending_prompts {
+            lines.push(format!(
+                "It asks: {}\n{}",
+                prompt.text,
+                how_to_answer(program, chat.chat_id, prompt.id)
+            ));
+        }
+    }
+    lines.join("\n")
+}
+
+pub fn how_to_answer(program: &str, chat: ChatId, prompt: PromptId) -> String {
+    format!("Answer with: {program} task answer {chat} {prompt} --allow (or --deny)")
+}
+
+pub fn changes(changes: &Changes, stat: bool) -> String {
+    if changes.truncated {
+        eprintln!(
+            "Some of the changes to {} files are left out. Name paths to see them.",
+            changes.total_files
+        );
+    }
+    if !stat {
+        return changes.files.iter().filter_map(|file| file.diff.as_deref()).collect();
+    }
+    let rows = changes.files.iter().map(|file| {
+        let lines =
+            if file.binary { "binary".into() } else { format!("+{} -{}", file.additions, file.deletions) };
+        let from = file.old_path.as_ref().map(|old| format!("{old} -> ")).unwrap_or_default();
+        [file.status.to_string(), lines, from + &file.path]
+    });
+    table("changes", ["STATUS", "LINES", "FILE"], rows)
+}

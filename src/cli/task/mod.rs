@@ -1,0 +1,132 @@
+//! `rivetd task`
+
+mod args;
+mod display;
+mod tail;
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+pub use args::Command;
+use args::{Run, Target};
+use commands::{
+    Caller,
+    admin::{repos, workers},
+    tasks::{self, NewTask, Source, TaskQuery},
+    workers::Routing,
+};
+use domain::{
+    ChatId, TaskId,
+    task::{Answer, Task},
+};
+
+use super::{or_stdin, repo};
+use crate::context::Context;
+
+pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
+    let out = context.out;
+    let member = if let Command::Run(run) = &command { run.user.as_deref() } else { None };
+    let caller = &context.operator(member).await?;
+    let summary = |task: tasks::TaskSummary| out.show(&task, || display::summary(&task));
+    match command {
+        Command::Run(run) => return start(run, caller, context).await,
+        Command::List { repo, status, archived, limit, cursor } => {
+            let repo = match repo {
+                Some(repo) => Some(repo::resolve(caller, &repo).await?),
+                None => None,
+            };
+            let list = tasks::list_tasks(
+                caller,
+                TaskQuery { repo, status, include_archived: archived, limit, cursor },
+            )
+            .await?;
+            out.show(&list, || display::list(&list))?;
+        }
+        Command::Show { id } => {
+            let task = tasks::get_task(caller, id.task(caller).await?.0).await?;
+            out.show(&task, || display::task(&task, &context.program()))?;
+        }
+        Command::Tail { id, after_seq, no_follow } => {
+            let source = match id {
+                Target::Task(task) => Source::Task(task),
+                Target::Chat(chat) => Source::Chat(chat),
+            };
+            let output = tail::print(caller, context, source, after_seq, !no_follow).await?;
+            out.show(&output, String::new)?;
+        }
+        Command::Send { id, text } => {
+            let chat = *id.chats(caller).await?.last().context("the task has no conversation")?;
+            let sent = tasks::send_message(caller, None, chat, &or_stdin(text)?).await?;
+            out.show(&sent, || format!("Sent to {chat}, which is {}.", sent.status))?;
+        }
+        Command::Cancel { id } => {
+            for chat in id.chats(caller).await? {
+                tasks::cancel(caller, chat).await?;
+            }
+            let (id, task) = id.task(caller).await?;
+            summary(tasks::TaskSummary::new(id, &task))?;
+        }
+        Command::Answer { chat, prompt, allow, always, .. } => {
+            let answered = tasks::answer(caller, chat, prompt, Answer { allow, always }).await?;
+            out.show(&answered, || if allow { "Allowed." } else { "Denied." }.into())?;
+        }
+        Command::Diff { id, paths, stat } => {
+            let changes = tasks::changes_in_full(caller, id.task(caller).await?.0, paths, !stat).await?;
+            out.show(&changes, || display::changes(&changes, stat))?;
+        }
+        Command::Archive { id } => summary(tasks::archive(caller, id.task(caller).await?.0).await?)?,
+        Command::Restore { id } => summary(tasks::restore(caller, id.task(caller).await?.0).await?)?,
+        Command::Approve { id, reject } => {
+            summary(tasks::approve(caller, id.task(caller).await?.0, !reject).await?)?
+        }
+        Command::Abandon { id } => summary(tasks::abandon(caller, id.task(caller).await?.0).await?)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn start(run: Run, caller: &Caller, context: &Context) -> Result<ExitCode> {
+    let repo = match (&run.repo, &repos::usable(caller).await?[..]) {
+        (Some(wanted), _) => repo::resolve(caller, wanted).await?,
+        (None, []) => anyhow::bail!("there is no repository; add one with `rivetd repo add PATH_OR_URL`"),
+        (None, [(only, _)]) => *only,
+        (None, _) => repo::resolve(caller, ".").await.context("name the repository with --repo")?,
+    };
+    let worker_id = match &run.worker {
+        Some(name) => Some(workers::resolve(caller, name).await?),
+        None => None,
+    };
+    let Run { provider, model, base_branch, label, .. } = run;
+    let (prompt, routing) = (or_stdin(run.prompt)?, Routing { worker_id, label });
+    let new = NewTask { repo, prompt, provider, model, base_branch, routing, linear_issue: None };
+    let mut created = tasks::create_task(caller, run.request_id.as_deref(), &new).await?;
+
+    let id = created.worktree_id;
+    if tasks::get_task(caller, id).await?.worker_online == Some(false) {
+        eprintln!("No worker is online, so the task waits until `rivetd serve` runs.");
+    }
+    if !run.wait {
+        let follow = format!("Follow it with: {} task tail {id}", context.program());
+        context.out.show(&created, || format!("Started {id} on the branch {}.\n{follow}", created.branch))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    created.status = tail::print(caller, context, Source::Task(id), 0, true).await?.status;
+    context.out.show(&created, || format!("{id} on the branch {} is {}.", created.branch, created.status))?;
+    Ok(if created.status == domain::task::Status::Done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Target {
+    async fn task(self, caller: &Caller) -> Result<(TaskId, Task)> {
+        Ok(match self {
+            Self::Task(id) => (id, caller.task(id).await?),
+            Self::Chat(chat) => caller.task_of(chat).await?,
+        })
+    }
+
+    /// The one conversation, or all of the task's, oldest first.
+    async fn chats(self, caller: &Caller) -> Result<Vec<ChatId>> {
+        Ok(match self {
+            Self::Task(id) => caller.task(id).await?.chats.iter().map(|chat| chat.id).collect(),
+            Self::Chat(chat) => vec![chat],
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Printing a transcript as it grows.
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::Result;
+use commands::{
+    Caller,
+    tasks::{self, Entry, Output, OutputQuery, Source},
+};
+use domain::{ChatId, transcript::Kind};
+
+use super::display::how_to_answer;
+use crate::context::Context;
+
+/// With `--json` nothing is printed here, and the result holds every entry.
+pub async fn print(
+    caller: &Caller,
+    context: &Context,
+    source: Source,
+    after_seq: u64,
+    follow: bool,
+) -> Result<Output> {
+    let mut query = OutputQuery { source, after_seq, limit: Some(500), wait: Duration::ZERO };
+    let mut watch = caller.app.watch(match source {
+        Source::Task(task) => task,
+        Source::Chat(chat) => caller.task_of(chat).await?.0,
+    });
+    let (mut printer, mut kept, mut explained) = (Printer::default(), vec![], HashSet::new());
+    loop {
+        let mut page = tasks::output(caller, query).await?;
+        query.after_seq = page.last_seq;
+        match context.out.json {
+            true => kept.append(&mut page.entries),
+            false => context
+                .out
+                .stream(&page.entries.iter().map(|entry| printer.text(entry)).collect::<String>())?,
+        }
+        if page.has_more {
+            continue;
+        }
+        if page.status.needs_a_person() {
+            for chat in tasks::get_task(caller, page.worktree_id).await?.chats {
+                for prompt in chat.pending_prompts.iter().filter(|prompt| explained.insert(prompt.id)) {
+                    eprintln!("{}", how_to_answer(&context.program(), chat.chat_id, prompt.id));
+                }
+            }
+        }
+        if !follow || page.status.is_final() {
+            context.out.stream(printer.end_line())?;
+            return Ok(Output { entries: kept, ..page });
+        }
+        watch.changed().await;
+    }
+}
+
+/// Joins the entries of one streamed answer, and gives every other entry its own lines.
+#[derive(Default)]
+struct Printer {
+    answering: Option<ChatId>,
+    mid_line: bool,
+}
+
+impl Printer {
+    fn text(&mut self, Entry { chat_id, kind, text, .. }: &Entry) -> String {
+        let answering = (*kind == Kind::Assistant).then_some(*chat_id);
+        let start =
+            if std::mem::replace(&mut self.answering, answering) == answering { "" } else { self.end_line() };
+        if answering.is_none() {
+            return format!("{start}[{kind}] {}\n", text.trim_end());
+        }
+        self.mid_line = !text.ends_with('\n');
+        format!("{start}{text}")
+    }
+
+    fn end_line(&mut self) -> &'static str {
+        if std::mem::take(&mut self.mid_line) { "\n" } else { "" }
+    }
+}

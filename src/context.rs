@@ -1,0 +1,134 @@
+//! The options that every command takes, and opening what they name.
+
+use std::{
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context as _, Result};
+use commands::{App, Caller, admin::organizations};
+use domain::OrgId;
+use store::{Location, Store};
+
+use crate::{cli::Out, config::Config, local::LocalBus};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// Where rivetd keeps its files [default: rivetd in your data directory]
+    #[arg(long, global = true, env = "RIVETD_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The configuration file [default: DIR/rivetd.toml]
+    #[arg(long, global = true, env = "RIVETD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// postgres://... or sqlite:PATH [default: DIR/rivetd.db]
+    #[arg(long, global = true, env = "RIVETD_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// The organisation, once there is more than one
+    #[arg(long, global = true, env = "RIVETD_ORG", value_name = "NAME")]
+    org: Option<String>,
+    /// Print one JSON value, and all else on stderr
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+pub struct Context {
+    pub data: PathBuf,
+    pub config_file: PathBuf,
+    pub config: Config,
+    pub location: Location,
+    pub org: Option<String>,
+    pub out: Out,
+}
+
+/// An open store, with the use cases over it.
+pub struct Opened {
+    pub app: App,
+    pub bus: Arc<LocalBus>,
+}
+
+impl Context {
+    /// Creates nothing yet.
+    pub fn new(global: Global) -> Result<Self> {
+        let data = global.data.or_else(default_data);
+        let data = std::path::absolute(
+            data.context("there is no home directory, so name a directory with --data")?,
+        )?;
+        let config_file =
+            std::path::absolute(global.config.clone().unwrap_or_else(|| data.join("rivetd.toml")))?;
+        let config = Config::load(&config_file, global.config.is_some())?;
+        let url = global.database_url.or(config.database_url.clone());
+        let location = match url.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
+            None => Location::Sqlite(data.join("rivetd.db")),
+            Some(url) => match url.split_once(':') {
+                Some(("postgres" | "postgresql", _)) => Location::Postgres(url.into()),
+                Some(("sqlite", path)) => {
+                    Location::Sqlite(std::path::absolute(path.strip_prefix("//").unwrap_or(path))?)
+                }
+                _ => anyhow::bail!("the database URL must start with postgres:// or sqlite:"),
+            },
+        };
+        Ok(Self { data, config_file, config, location, org: global.org, out: Out { json: global.json } })
+    }
+
+    /// How to run this program on this data directory, for hints that can be pasted.
+    pub fn program(&self) -> String {
+        let program = std::env::args_os().next().unwrap_or_default();
+        let mut words = vec![program.to_string_lossy()];
+        if default_data().as_ref() != Some(&self.data) {
+            words.extend(["--data".into(), self.data.to_string_lossy()]);
+        }
+        shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| "rivetd".into())
+    }
+
+    /// Opens the store as it is, even if it is empty.
+    pub async fn store(&self) -> Result<Store> {
+        private_dir(&self.data)?;
+        Ok(Store::open(self.location.clone(), projections::projectors()).await?)
+    }
+
+    /// Opens the store, giving an empty one its first organisation. `instance` names this process in leases.
+    pub async fn open_as(&self, instance: String) -> Result<Opened> {
+        let bus = Arc::new(LocalBus::new(self)?);
+        let app = App::new(
+            self.store().await?,
+            bus.clone(),
+            commands::Settings { limits: self.config.limits, instance },
+        );
+        bus.connect(&app);
+        organizations::bootstrap(&app, operator_email).await?;
+        Ok(Opened { app, bus })
+    }
+
+    pub async fn open(&self) -> Result<Opened> {
+        self.open_as(uuid::Uuid::new_v4().to_string()).await
+    }
+
+    pub async fn organization(&self, app: &App) -> Result<OrgId> {
+        Ok(organizations::resolve(app, self.org.as_deref()).await?)
+    }
+
+    /// The command line's caller: the member who is named, or else the organisation's owner.
+    pub async fn operator(&self, member: Option<&str>) -> Result<Caller> {
+        let app = self.open().await?.app;
+        Ok(organizations::operator(&app, self.organization(&app).await?, member).await?)
+    }
+}
+
+fn default_data() -> Option<PathBuf> {
+    Some(dirs::data_dir()?.join("rivetd"))
+}
+
+pub fn private_dir(path: &Path) -> Result<()> {
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Commits are authored as the member, so the first owner takes the address that git knows them by.
+pub fn operator_email() -> String {
+    let asked = std::process::Command::new("git").args(["config", "--global", "user.email"]).output();
+    let email =
+        asked.ok().and_then(|output| commands::input::email(&String::from_utf8_lossy(&output.stdout)).ok());
+    email.unwrap_or_else(|| "owner@localhost".into())
+}

@@ -1,0 +1,68 @@
+//! What a server says when it is up, and what a newcomer needs next.
+
+use std::{
+    io::IsTerminal,
+    net::{Ipv4Addr, SocketAddr},
+};
+
+use anyhow::Result;
+use commands::{
+    App,
+    admin::{organizations, repos, tokens},
+    workers,
+};
+use domain::{
+    OrgId,
+    token::{Grant, Scope, Token},
+};
+
+use crate::{cli::token::connect_commands, context::Context};
+
+pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: SocketAddr) -> Result<()> {
+    if bound.ip().is_unspecified() {
+        bound.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let (url, operator) = (format!("http://{bound}"), organizations::operator(app, org, None).await?);
+    let public = context
+        .config
+        .server
+        .public_url
+        .as_ref()
+        .map_or(url.as_str(), |url| url.as_str().trim_end_matches('/'));
+    app.remember_address(public).await?;
+    let mcp_url = format!("{public}{}", mcp_gateway::PATH);
+    eprintln!("rivetd is listening on {url}, with its data in {}", context.data.display());
+    if context.out.json {
+        context.out.show(&serde_json::json!({ "url": url, "mcpUrl": mcp_url }), String::new)?;
+    }
+
+    if repos::usable(&operator).await?.is_empty() {
+        eprintln!("It has no repository yet. Add one with: {} repo add PATH_OR_URL", context.program());
+    }
+    let fleet = workers::list(&operator).await?.workers;
+    if fleet.iter().any(|worker| worker.online) && fleet.iter().all(|worker| worker.providers.is_empty()) {
+        eprintln!(
+            "No agent is installed and logged in. For the ways to get one, run: {} doctor",
+            context.program()
+        );
+    }
+    if !operator.all::<Token>().await?.is_empty() {
+        return Ok(());
+    }
+    // Only on a terminal: anywhere else it would end up in a log.
+    if std::io::stderr().is_terminal() {
+        let grant = Grant {
+            scopes: [Scope::TasksRead, Scope::TasksWrite, Scope::GitWrite].into(),
+            ..Grant::default()
+        };
+        let made = tokens::create(&operator, operator.user, "first start", grant).await?;
+        eprintln!(
+            "\nYour token, shown this once:\n\n  {}\n\n{}",
+            made.token,
+            connect_commands(&mcp_url, &made.token)
+        );
+    } else {
+        eprintln!("To get a token for {mcp_url}, run: {} token create --name laptop", context.program());
+    }
+    Ok(())
+}
