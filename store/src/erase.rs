@@ -15,15 +15,17 @@ impl Store {
 
 /// Carries out an erasure, if this event is one.
 pub(crate) fn carry_out(conn: &mut dyn Conn, org: &str, event: &Event) -> Result<()> {
-    let streams = event.erases();
-    if !streams.is_empty() {
-        // First, since this row's lock is what keeps the indexer from adding text that it read before.
-        conn.execute("UPDATE store_state SET erasures = erasures + 1", &[])?;
-    }
     // `+ 0` keeps the planner on the stream's index.
     let erased = "stream = ?1 AND org = ?2 AND position + 0 < ?3 AND text IS NOT NULL";
-    for stream in streams {
+    for stream in event.erases() {
         let params = [Cell::Text(&fit(&stream)), Cell::Text(org), event.position.into()];
+        if conn.number(&format!("SELECT 1 FROM events WHERE {erased} ORDER BY revision LIMIT 1"), &params)?
+            == 0
+        {
+            continue;
+        }
+        // First, since this row's lock is what keeps the indexer from adding text that it read before.
+        conn.execute("UPDATE store_state SET erasures = erasures + 1", &[])?;
         search::forget(conn, org, erased, &params)?;
         conn.execute(&format!("UPDATE events SET text = NULL, salt = NULL WHERE {erased}"), &params)?;
     }

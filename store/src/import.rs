@@ -81,6 +81,7 @@ impl Import {
         let first = entries.next().ok_or_else(empty)??;
         let (org, epoch) = (first.org.clone(), first.epoch.unwrap_or(1));
         let mut verifier = Verifier::new(&org, self.checkpoint.as_ref())?;
+        log::make_head(conn, &org)?;
         let imported = conn.transaction(Mode::Write, |conn| {
             shared.fitness.check_for_writing(shared, conn)?;
             if log::lock_heads(conn, &[&org])?[0].position > 0 {

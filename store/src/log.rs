@@ -6,7 +6,7 @@ use uuid::Uuid;
 use crate::chain::{GENESIS, Hash, Record};
 use crate::db::{Action, Bulk, Cell, Conn, Job, Mode, Type};
 use crate::value::{fit, fit_owned};
-use crate::{Event, Head, Result, Store};
+use crate::{Error, Event, Head, Result, Store};
 
 const EVENT: &str = "position, stream, revision, id, type, version, time, metadata, data, text";
 /// Up to this many events are read without leaving the caller's thread.
@@ -119,19 +119,19 @@ pub(crate) fn head(conn: &mut dyn Conn, org: &str) -> Result<Tip> {
     Ok(tips(conn, "org = ?", &[Cell::Text(&fit(org))])?.pop().unwrap_or_else(|| Tip::empty(org)))
 }
 
-/// Locks the heads of these organisations, which must be sorted and distinct, and makes any that is missing.
+/// Locks the heads of these organisations, which must be sorted and distinct.
 pub(crate) fn lock_heads(conn: &mut dyn Conn, orgs: &[&str]) -> Result<Vec<Tip>> {
     let (marks, params) = list(orgs.iter().map(|org| Cell::Text(org)).collect());
     let rest = format!("org IN ({marks}) ORDER BY org {}", conn.dialect().for_update());
     let locked = tips(conn, &rest, &params)?;
-    if locked.len() == orgs.len() {
-        return Ok(locked);
-    }
-    for org in orgs.iter().filter(|org| locked.iter().all(|tip| tip.org != **org)) {
-        let sql = "INSERT INTO heads (org, position, epoch, hash) VALUES (?, 0, 1, ?) ON CONFLICT DO NOTHING";
-        conn.execute(sql, &[Cell::Text(org), Cell::Blob(&GENESIS)])?;
-    }
-    tips(conn, &rest, &params)
+    if locked.len() == orgs.len() { Ok(locked) } else { Err(Error::Corrupt("a row of heads is gone".into())) }
+}
+
+/// Gives an organisation an empty head if it has none. Outside any transaction, since making one while
+/// holding another could deadlock.
+pub(crate) fn make_head(conn: &mut dyn Conn, org: &str) -> Result<()> {
+    let sql = "INSERT INTO heads (org, position, epoch, hash) VALUES (?, 0, 1, ?) ON CONFLICT DO NOTHING";
+    conn.execute(sql, &[Cell::Text(org), Cell::Blob(&GENESIS)])
 }
 
 pub(crate) fn head_rows<'a>(tips: impl IntoIterator<Item = &'a Tip>) -> Bulk<'a> {

@@ -18,10 +18,13 @@ pub(crate) type Lookups = Queue<Asks>;
 
 #[derive(Default)]
 pub(crate) struct Asks {
-    docs: HashMap<&'static str, Vec<Ask<Option<(String, String)>>>>,
+    docs: HashMap<&'static str, Vec<Ask<Found>>>,
     revisions: Vec<Ask<u64>>,
     count: usize,
 }
+
+/// A row's organisation and document.
+type Found = Option<(String, String)>;
 
 struct Ask<T> {
     org: Option<String>,
@@ -84,7 +87,7 @@ pub(crate) fn run(shared: &Shared) {
         let mut conn = shared.db.kept(&mut conn);
         for (table, asks) in asks.docs {
             answer(&mut conn, asks, |conn, keys| {
-                let mut docs: Vec<Option<(String, String)>> = vec![None; keys.len()];
+                let mut docs: Vec<Found> = vec![None; keys.len()];
                 conn.docs(table, keys, &mut |index, org, doc| {
                     if docs[index].as_ref().is_none_or(|(first, _)| org < first.as_str()) {
                         docs[index] = Some((org.into(), doc.into()));

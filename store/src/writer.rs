@@ -1,6 +1,6 @@
 //! The one thread that appends. It commits whatever is waiting as a group, and only then replies.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -100,7 +100,7 @@ impl Lane {
 }
 
 pub(crate) fn run(shared: &Shared) {
-    let mut conn = None;
+    let mut writer = Writer { shared, conn: None, headed: HashSet::new() };
     let take = |lanes: &mut Lanes| {
         let mut batch = Vec::new();
         lanes.commands.take(COMMANDS_WEIGHT, &mut batch);
@@ -108,32 +108,48 @@ pub(crate) fn run(shared: &Shared) {
         (!batch.is_empty()).then_some(batch)
     };
     while let Some(batch) = shared.appends.next(Duration::MAX, take) {
-        settle(shared, &mut conn, batch);
+        writer.settle(batch);
     }
 }
 
-fn settle(shared: &Shared, slot: &mut Option<Box<dyn Conn>>, mut batch: Vec<Append>) {
-    let committed = shared
-        .db
-        .kept(slot)
-        .and_then(|conn| conn.transaction(Mode::Write, |conn| write(shared, conn, &batch)));
-    match committed {
-        Ok(written) => {
-            shared.feed.committed(&written.tips, written.records);
-            batch
-                .into_iter()
-                .zip(written.results)
-                .for_each(|(append, result)| drop(append.reply.send(result)));
+struct Writer<'a> {
+    shared: &'a Shared,
+    conn: Option<Box<dyn Conn>>,
+    /// The organisations known to have a head.
+    headed: HashSet<String>,
+}
+
+impl Writer<'_> {
+    fn settle(&mut self, mut batch: Vec<Append>) {
+        match self.commit(&batch).inspect_err(|_| self.headed.clear()) {
+            Ok(written) => {
+                self.shared.feed.committed(&written.tips, written.records);
+                batch
+                    .into_iter()
+                    .zip(written.results)
+                    .for_each(|(append, result)| drop(append.reply.send(result)));
+            }
+            Err(error) if batch.len() == 1 || matches!(error, Error::Unavailable(_) | Error::TooNew(_)) => {
+                batch.into_iter().for_each(|append| drop(append.reply.send(Err(error.clone()))));
+            }
+            // Some append is at fault. Halving finds it, and lets its neighbours through.
+            Err(_) => {
+                let rest = batch.split_off(batch.len() / 2);
+                self.settle(batch);
+                self.settle(rest);
+            }
         }
-        Err(error) if batch.len() == 1 || matches!(error, Error::Unavailable(_) | Error::TooNew(_)) => {
-            batch.into_iter().for_each(|append| drop(append.reply.send(Err(error.clone()))));
+    }
+
+    fn commit(&mut self, batch: &[Append]) -> Result<Written> {
+        let conn = self.shared.db.kept(&mut self.conn)?;
+        for Append { org, .. } in batch {
+            if !self.headed.contains(org) {
+                log::make_head(conn, org)?;
+                self.headed.insert(org.clone());
+            }
         }
-        // Some append is at fault. Halving finds it, and lets its neighbours through.
-        Err(_) => {
-            let rest = batch.split_off(batch.len() / 2);
-            settle(shared, slot, batch);
-            settle(shared, slot, rest);
-        }
+        conn.transaction(Mode::Write, |conn| write(self.shared, conn, batch))
     }
 }
 

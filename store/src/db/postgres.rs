@@ -52,7 +52,8 @@ impl Role {
             // A process that is paused while it holds a head must not hold up the others.
             Role::Hot => {
                 "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
-                 SET enable_sort = off; SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '9s'"
+                 SET enable_sort = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+                 SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '9s'"
             }
             Role::Pooled => {
                 "SET plan_cache_mode = force_custom_plan; SET idle_in_transaction_session_timeout = '30s';

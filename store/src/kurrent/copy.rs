@@ -83,7 +83,7 @@ struct Progress {
     revision: Option<u64>,
     /// The head being made for.
     goal: u64,
-    /// After a failure, until a page has been copied.
+    /// At first, and after a failure: the mark must be read again.
     unsure: bool,
 }
 

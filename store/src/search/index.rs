@@ -54,8 +54,8 @@ impl Store {
         Ok(())
     }
 
-    /// Indexes up to where the log ends now.
-    pub(super) async fn update_search(&self, org: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+    /// Indexes up to where the log ends now, and gives that position, or 0 if there is no index to keep.
+    pub(super) async fn update_search(&self, org: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<u64> {
         let mut goal = u64::MAX;
         loop {
             let (shared, org) = (self.shared.clone(), org.to_owned());
@@ -65,7 +65,7 @@ impl Store {
             progress(reached);
             goal = goal.min(end);
             if reached >= goal {
-                return Ok(());
+                return Ok(goal);
             }
         }
     }
@@ -118,9 +118,9 @@ fn step(shared: &Shared, conn: &mut dyn Conn, org: &str) -> Result<(u64, u64)> {
     let version: u64 = shared.projectors.iter().map(|projector| u64::from(projector.search_version())).sum();
     let end = log::head(conn, org)?.position;
     let from = match reach(conn, org)? {
-        _ if end == 0 || version == 0 => return Ok((end, end)),
+        _ if end == 0 || version == 0 => return Ok((0, 0)),
         // A later release keeps the index now.
-        Some(reach) if reach.version > version => return Ok((end, end)),
+        Some(reach) if reach.version > version => return Ok((reach.position, reach.position)),
         Some(reach) if reach.version == version => reach,
         _ => return conn.transaction(Mode::Exclusive, |conn| start(conn, org, version)).map(|()| (0, end)),
     };

@@ -58,18 +58,25 @@ impl Store {
         }
         groups.extend(search.tags.iter().map(|tags| tags.iter().map(|tag| tag_word(tag)).collect()));
 
-        let org = fit(org).into_owned();
-        self.update_search(&org, &|_| ()).await?;
-        self.pooled(move |conn| {
-            conn.transaction(Mode::Snapshot, |conn| {
-                let Some(reach) = index::reach(conn, &org)? else { return Ok(Vec::new()) };
+        loop {
+            let (org, groups) = (fit(org).into_owned(), groups.clone());
+            let goal = self.update_search(&org, &|_| ()).await?;
+            if goal == 0 {
+                return Ok(Vec::new());
+            }
+            let read = move |conn: &mut dyn Conn| {
+                // A rebuild may have emptied the index since.
+                let reach = index::reach(conn, &org)?.filter(|reach| reach.position >= goal);
+                let Some(reach) = reach else { return Ok(None) };
                 let end = reach.position.min(search.before.unwrap_or(u64::MAX).saturating_sub(1));
                 let ids = find(conn, &groups, reach.base, reach.base + end, search.limit.min(MAX_HITS))?;
                 let positions: Vec<u64> = ids.iter().map(|id| id - reach.base).collect();
-                log::events_at(conn, &org, &positions)
-            })
-        })
-        .await
+                log::events_at(conn, &org, &positions).map(Some)
+            };
+            if let Some(events) = self.pooled(|conn| conn.transaction(Mode::Snapshot, read)).await? {
+                return Ok(events);
+            }
+        }
     }
 }
 

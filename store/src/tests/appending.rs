@@ -181,3 +181,26 @@ async fn closing_commits_what_is_queued(site: Site) {
     assert_refused(store.get::<Tally>(ORG, "s").await, "closed");
     assert_eq!(count(&site.open().await, "s").await, Some(50));
 }
+
+#[tokio::test]
+async fn a_process_that_stalls_holding_a_head_is_cut_off() {
+    let Some(site) = Site::postgres() else { return };
+    let gate = Arc::new(tokio::sync::Mutex::new(()));
+    let stalled = site.open_with(Gated(gate.clone())).await.unwrap();
+    let other = site.open_with(Gated(Arc::default())).await.unwrap();
+    let held = gate.lock().await;
+    let mut stuck = Box::pin(try_add(&stalled, "s", [said("stuck")]));
+    assert!(futures::poll!(&mut stuck).is_pending());
+    let holding = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
+                   AND state = 'idle in transaction' AND backend_xid IS NOT NULL";
+    eventually("it holds the head", async || other.query(holding, vec![]).await.unwrap().pop()).await;
+
+    assert_eq!(
+        eventually("the head is free", async || try_add(&other, "s", [said("x")]).await.ok()).await,
+        1
+    );
+    drop(held);
+    assert!(matches!(stuck.await, Err(Error::Unavailable(_))));
+    assert_eq!(add(&stalled, "s", [said("again")]).await, 2);
+    assert_sound(&other).await;
+}

@@ -132,3 +132,30 @@ async fn a_bad_backup_changes_nothing_and_a_good_one_replaces_a_ruin() {
     elsewhere.restore(&good).await.unwrap();
     assert_eq!(count(&elsewhere.open().await, "s").await, Some(1));
 }
+
+#[tokio::test]
+async fn a_wal_that_grew_behind_a_long_read_shrinks_again() {
+    let site = Site::sqlite();
+    let store = site.open().await;
+    let wal = || site.file("data/store.db-wal").metadata().unwrap().len();
+    let reader = rusqlite::Connection::open(site.file("data/store.db")).unwrap();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM events").unwrap();
+    site.sql("CREATE TABLE ballast AS SELECT zeroblob(70000000)");
+    for _ in 0..40 {
+        add(&store, "s", [said("the read does not stop appends")]).await;
+    }
+    assert!(wal() > 64 << 20);
+    drop(reader);
+    for _ in 0..40 {
+        add(&store, "s", [said("x")]).await;
+    }
+    assert!(wal() <= 32 << 20);
+}
+
+#[test]
+fn a_full_disk_is_worth_retrying() {
+    let conn = rusqlite::Connection::open_in_memory().unwrap();
+    conn.execute_batch("PRAGMA max_page_count = 4").unwrap();
+    let full = conn.execute_batch("CREATE TABLE t AS SELECT zeroblob(100000)").unwrap_err();
+    assert_eq!(Error::from(full), Error::Unavailable("database or disk is full".into()));
+}
