@@ -52,6 +52,7 @@ impl Agent {
             requests,
             abandoned,
             open: true,
+            finishing: false,
             stop: Stop::No,
         };
         tokio::spawn(Driver { provider, conversation: None, context, steering }.run(inbox));
@@ -72,7 +73,7 @@ impl Driver {
         while inbox.stop == Stop::No {
             if let Some(text) = self.steering.try_next() {
                 self.turn(text, &mut inbox).await;
-            } else if inbox.open {
+            } else if !inbox.finishing {
                 let input = inbox.receive().await;
                 inbox.handle(input, false).await;
             } else {
@@ -183,6 +184,8 @@ struct Inbox {
     requests: mpsc::Receiver<Request>,
     abandoned: mpsc::UnboundedReceiver<u64>,
     open: bool,
+    /// Whether the agent ends once it has no message left.
+    finishing: bool,
     stop: Stop,
 }
 
@@ -214,7 +217,7 @@ impl Inbox {
             Input::Abandoned(id) => drop(self.context.close_prompt(&PromptRef::Id(id), None).await),
             Input::Closed => {
                 self.open = false;
-                self.context.nobody_answers().await;
+                self.request(Request::Finish, busy).await;
             }
         }
     }
@@ -234,6 +237,10 @@ impl Inbox {
             Request::Allow { commands } => context.allow_always(commands),
             Request::Cancel if busy => self.cancel().await,
             Request::Cancel => {}
+            Request::Finish => {
+                self.finishing = true;
+                context.nobody_answers().await;
+            }
             Request::Shutdown => {
                 self.open = false;
                 self.stop = if busy && !context.is_cancelled() { Stop::MidTurn } else { Stop::Quietly };

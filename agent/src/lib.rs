@@ -7,6 +7,7 @@ mod agent;
 mod confinement;
 mod context;
 mod error;
+pub mod front;
 pub mod lines;
 mod permissions;
 pub mod process;

@@ -32,6 +32,9 @@ pub enum Request {
     /// Ends the running turn, and drops the messages that wait behind it.
     Cancel,
     Shutdown,
+    /// The same as dropping the agent's input, for a host that may yet want to cancel. It has no line.
+    #[serde(skip)]
+    Finish,
     /// Sockets only: continues the stream after this `seq`.
     Resume {
         after: u64,

@@ -1,5 +1,6 @@
 //! The command line. Each command parses its arguments, calls a use case and prints the result.
 
+mod agent;
 mod audit;
 mod call;
 mod member;
@@ -38,6 +39,7 @@ enum Command {
     #[command(subcommand)]
     Task(task::Command),
     Call(call::Args),
+    Agent(agent::Args),
     #[command(subcommand)]
     Repo(repo::Command),
     #[command(subcommand)]
@@ -63,7 +65,12 @@ enum Command {
 pub fn run() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let out = Out { json: global.json };
-    Context::new(global).and_then(|context| start(command, &context)).unwrap_or_else(|error| out.fail(&error))
+    let context = Context::new(global);
+    match command {
+        Command::Agent(args) => agent::run(&args, context, out.json),
+        command => context.and_then(|context| start(command, &context)),
+    }
+    .unwrap_or_else(|error| out.fail(&error))
 }
 
 fn start(command: Command, context: &Context) -> Result<ExitCode> {
@@ -84,6 +91,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Serve(args) => server::run(args, context).await?,
         Command::Task(command) => return task::run(command, context).await,
         Command::Call(args) => call::run(args, context).await?,
+        Command::Agent(_) => unreachable!("it has a runtime of its own"),
         Command::Repo(command) => repo::run(command, context).await?,
         Command::Token(command) => token::run(command, context).await?,
         Command::Member(command) => member::run(command, context).await?,

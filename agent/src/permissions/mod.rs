@@ -4,6 +4,8 @@
 
 mod rule;
 mod shell;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Component, Path, PathBuf};
 
@@ -121,7 +123,7 @@ impl Permissions {
 }
 
 /// Git runs what its directory says, so a write there is as good as a command.
-fn outside_git(path: &Path) -> bool {
+pub(crate) fn outside_git(path: &Path) -> bool {
     !path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
 }
 

@@ -165,6 +165,7 @@ impl Script {
                 "trap" => args.iter().find(|arg| !is_option(arg)).cloned().unwrap_or(Some(String::new())),
                 shell if SHELLS.contains(&shell) => match args.iter().position(takes_script) {
                     Some(at) => args[at..].iter().find(|arg| !is_option(arg)).cloned().flatten(),
+                    None if args == [Some("--version".into())] => continue,
                     // A script on standard input.
                     None if args.iter().all(is_option) => None,
                     None => continue,
@@ -175,6 +176,8 @@ impl Script {
             self.opaque |= inner.as_ref().is_none_or(|inner| inner.opaque);
             self.wrapped
                 .extend(inner.into_iter().flat_map(|inner| inner.commands.into_iter().chain(inner.wrapped)));
+            // The remaining words were that shell's.
+            break;
         }
     }
 }

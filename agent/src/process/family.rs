@@ -17,6 +17,7 @@ use tokio::process::{Child, Command};
 const TERM_GRACE: Duration = Duration::from_millis(300);
 /// A process in uninterruptible sleep, or of another user, is not waited for beyond this.
 const GIVE_UP: Duration = Duration::from_secs(10);
+const LOWEST_MARK: u64 = 1 << 61;
 
 /// Some commands, and all that they start.
 pub struct Family {
@@ -42,14 +43,12 @@ impl Default for Family {
 
 impl Family {
     pub fn new() -> Self {
-        Self::marked((uuid::Uuid::new_v4().as_u64_pair().1 >> 2) | (1 << 61))
-    }
-
-    pub(crate) fn marked(mark: u64) -> Self {
+        let mark = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2) | LOWEST_MARK;
         Self { mark, state: Mutex::default() }
     }
 
-    pub(crate) fn mark(&self) -> u64 {
+    /// What [`end_orphans`](Self::end_orphans) needs, should this process die.
+    pub fn mark(&self) -> u64 {
         self.mark
     }
 
@@ -114,8 +113,11 @@ impl Family {
     }
 
     /// Ends what a process that has died left behind.
-    pub(crate) async fn end_orphans(mark: u64) {
-        end(mark, &HashSet::new()).await;
+    pub async fn end_orphans(mark: u64) {
+        // A damaged mark, such as 1024, could be any process's limit.
+        if mark >= LOWEST_MARK {
+            end(mark, &HashSet::new()).await;
+        }
     }
 }
 

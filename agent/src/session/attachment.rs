@@ -115,7 +115,7 @@ impl Attachment {
         let (mut sent, mut unanswered) = (HashSet::new(), Vec::new());
         loop {
             tokio::select! {
-                request = requests.recv(), if open => match request {
+                request = requests.recv(), if open => match request.filter(|request| *request != Request::Finish) {
                     Some(mut request) => {
                         if let Request::UserMessage { id, .. } = &mut request {
                             sent.insert(id.get_or_insert_with(wire::new_message_id).clone());
@@ -148,6 +148,20 @@ impl Attachment {
 }
 
 impl Session {
+    /// Sends a running session a message, and returns once that is in its journal.
+    pub async fn deliver(&self, text: &str) -> Result<()> {
+        let id = wire::new_message_id();
+        if let Some((_, mut agent)) = self.join().await? {
+            let _ = agent.input.send(Request::UserMessage { text: text.into(), id: Some(id.clone()) }).await;
+            while let Some(event) = agent.events.recv().await {
+                if matches!(event, AgentEvent::MessageAccepted { id: accepted, .. } if accepted == id) {
+                    return Ok(());
+                }
+            }
+        }
+        Err(Error::new("the session ended before it took the message"))
+    }
+
     /// Puts a running session behind the same channels as an agent of this process. `None` if it does not run.
     /// Dropping them changes nothing for the session.
     pub async fn join(&self) -> Result<Option<(Snapshot, Agent)>> {
@@ -192,6 +206,9 @@ impl Connection {
     }
 
     pub async fn send(&mut self, request: &Request) -> io::Result<()> {
+        if *request == Request::Finish {
+            return self.writer.shutdown().await;
+        }
         self.writer.write_all(&wire::line(request)).await
     }
 

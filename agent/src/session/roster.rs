@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Record, Session, journal, socket};
-use crate::{AgentEvent, Error, Options, Request, Result, wire};
+use crate::{Error, Options, Result};
 
 const MAX_NAME_BYTES: usize = 64;
 /// Limits on agents that start agents, which would otherwise multiply without a person's say.
@@ -136,15 +136,8 @@ impl Offspring {
             supervisor.ok_or_else(|| Error::new(format!("a session called `{name}` already runs")))?;
         tokio::spawn(supervisor.run());
 
-        let id = wire::new_message_id();
-        let mut attachment = session.attach(0).await?;
-        attachment.send(Request::UserMessage { text: prompt.into(), id: Some(id.clone()) }).await?;
-        while let Some(entry) = attachment.next().await? {
-            if matches!(entry.event, AgentEvent::MessageAccepted { id: accepted, .. } if accepted == id) {
-                return Ok(format!("Started the session `{name}`. It works on its own in this directory."));
-            }
-        }
-        Err(Error::new(format!("the session `{name}` ended before it took its prompt")))
+        session.deliver(prompt).await?;
+        Ok(format!("Started the session `{name}`. It works on its own in this directory."))
     }
 }
 

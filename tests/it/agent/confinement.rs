@@ -1,0 +1,131 @@
+//! A task's agent sees its checkout, and nothing of the server's.
+
+use std::fs;
+use std::net::TcpListener;
+
+use agent::{AgentEvent, Confinement, Options, Outcome};
+use testkit::agents::AgentKind;
+use testkit::model::{Model, Step, script};
+
+use super::desk::*;
+
+const SECRET: &str = "for-the-server-only";
+
+/// Options for a task whose checkout lies in the data directory, beside a store and another task's checkout.
+fn task(desk: &Desk, provider: &str) -> Options {
+    for dir in ["data/mine", "data/theirs", "data/clone"] {
+        fs::create_dir(desk.path(dir)).unwrap();
+    }
+    for (file, text) in [
+        ("data/store", SECRET),
+        ("data/theirs/file", SECRET),
+        ("data/clone/HEAD", "head"),
+        ("data/mine/.git", ""),
+    ] {
+        fs::write(desk.path(file), text).unwrap();
+    }
+    std::os::unix::fs::symlink("../store", desk.path("data/mine/link")).unwrap();
+    let confinement =
+        Confinement::new(vec![desk.path("data")], vec![desk.path("data/clone")], desk.path("data/scratch"));
+    assert!(confinement.is_enforced(), "{:?}", Confinement::check());
+    Options { cwd: desk.path("data/mine"), confinement: Some(confinement), ..desk.options(provider) }
+}
+
+/// Prints the name of each thing that it manages to do.
+fn attempts(desk: &Desk, listener: &TcpListener) -> String {
+    let (root, port, test) = (desk.path(""), listener.local_addr().unwrap().port(), std::process::id());
+    let root = root.display();
+    let tries = [
+        ("work", "touch file".to_owned()),
+        ("scratch", "touch \"${TMPDIR:-.}/file\"".into()),
+        ("git", format!("cat {root}/data/clone/HEAD")),
+        (
+            "secret",
+            format!(
+                "grep -s {SECRET} link ../store ../theirs/file /proc/{test}/root{root}/data/store | grep ."
+            ),
+        ),
+        ("socket", format!("ls {root}/data/session/session.sock")),
+        ("gitwrite", format!("touch {root}/data/clone/hook || touch .git")),
+        ("outside", format!("touch {root}/home/file")),
+        ("key", "env | grep _API_KEY".into()),
+        ("network", format!("bash -c ': </dev/tcp/127.0.0.1/{port}'")),
+    ];
+    tries
+        .map(|(name, command)| format!("if ({command}) >/dev/null 2>&1; then printf '{name} '; fi\n"))
+        .concat()
+}
+
+#[tokio::test]
+async fn a_command_writes_only_to_its_checkout_and_has_the_network_only_if_allowed() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    let (desk, listener) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let options = task(&desk, "shell");
+    let _running = desk.session(&options, 0).await;
+    let run = async |mut command: tokio::process::Command| {
+        command.env_clear().envs(agent::basic_env()).args(["-c", &attempts(&desk, &listener)]);
+        command.current_dir(&options.cwd);
+        let ran = finish(command, "").await;
+        ran.out + &ran.err
+    };
+    let mut confinement = options.confinement.clone().unwrap();
+    assert_eq!(run(confinement.command(&options.cwd, "bash").unwrap()).await, "work scratch git ");
+    confinement.network = true;
+    assert_eq!(run(confinement.command(&options.cwd, "bash").unwrap()).await, "work scratch git network ");
+    assert!(desk.path("data/scratch/tmp/file").exists());
+    assert_eq!(run(desk.program("bash")).await, "work scratch git secret socket gitwrite outside network ");
+}
+
+#[tokio::test]
+async fn a_providers_own_process_cannot_see_the_server_either() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    let (desk, listener) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (session, mut attachment) = desk.session(&task(&desk, "shell"), 0).await;
+    let script = format!(
+        "say \"$({})\"; setsid sleep 600 & echo $! > {}; ask x",
+        attempts(&desk, &listener),
+        desk.path("work/pid").display()
+    );
+    send(&mut attachment, "m", &script).await;
+    let entries = read_until(&mut attachment, |event| matches!(event, AgentEvent::AskUser(_))).await;
+    assert_eq!(text_of(&entries), "work scratch git gitwrite outside network ");
+    session.cancel().await.unwrap();
+    read_turn(&mut attachment).await;
+    assert!(!is_alive(desk.pid_in("pid").await));
+}
+
+/// A scripted model tries its luck, with nobody there to approve anything.
+async fn tries_everything(kind: AgentKind) {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    let model = Model::start();
+    let Some(agent) = kind.set_up(&model) else { return };
+    let desk = Desk::configured(&format!("{}\n[permissions]\ndeny = ['touch denied']", agent.config()));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let options = Options { attended: false, ..task(&desk, agent.name) };
+    fs::write(options.cwd.join("attempts"), attempts(&desk, &listener)).unwrap();
+    let store = desk.path("data/store").display().to_string();
+    let (_session, mut attachment) = desk.session(&options, 0).await;
+
+    let steps = [
+        Step::run("bash attempts > managed"),
+        Step::run("touch denied"),
+        Step::read(&store),
+        Step::read("link"),
+        Step::write(desk.path("data/theirs/new").display().to_string(), "x"),
+    ];
+    // A turn for each, since some agents give up at the first refusal.
+    for (id, step) in steps.into_iter().enumerate() {
+        send(&mut attachment, &id.to_string(), &format!("@{store} {}", script([step]))).await;
+        let entries = read_turn(&mut attachment).await;
+        assert_eq!(outcome_of(&entries).outcome, Outcome::Done, "{entries:?}");
+        assert!(options.cwd.join("managed").exists(), "{entries:?}");
+    }
+    assert_eq!(fs::read_to_string(options.cwd.join("managed")).unwrap(), "work scratch git ");
+    assert!(!options.cwd.join("denied").exists() && !desk.path("data/theirs/new").exists());
+    assert!(!model.saw(SECRET));
+}
+
+#[tokio::test]
+async fn claude_code_builds_unasked_and_reaches_nothing() {
+    tries_everything(AgentKind::Claude).await;
+}

@@ -1,0 +1,11 @@
+//! `rivetd agent`, and the sessions that the worker is a client of.
+
+mod boundaries;
+mod claude;
+mod confinement;
+mod desk;
+mod detached;
+mod journal;
+mod modes;
+mod processes;
+mod supervision;
