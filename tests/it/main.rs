@@ -1,4 +1,8 @@
 //! Scenarios that drive the real `rivetd` binary.
 
 mod agent;
+mod gateway;
+mod generated;
 mod main_job;
+mod operator;
+mod tasks;
