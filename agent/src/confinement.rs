@@ -24,7 +24,7 @@ const CREDENTIALS: &str = ".ssh .gnupg .netrc .git-credentials .config/git/crede
     .pgpass .docker .kube .cargo/credentials.toml";
 /// What commands see of the home directory, besides the directories on `PATH`.
 const TOOLCHAINS: &str = ".rustup .cargo/bin .cargo/config.toml .pyenv .nvm .volta .bun/bin .deno/bin .rbenv .asdf \
-    .sdkman .ghcup .local/bin .local/lib .local/share/mise .local/share/uv/python .local/share/uv/tools";
+    .sdkman .ghcup .nix-profile miniconda3 miniforge3 anaconda3 .local/bin .local/lib .local/share/mise .local/share/uv/python .local/share/uv/tools";
 /// Package caches. Without the network commands read the user's; with it they fill their own.
 const CACHES: &str = ".cargo/registry .cargo/git .npm .m2/repository .gradle/caches go/pkg/mod";
 /// Where sockets and other people's files lie.
@@ -62,6 +62,20 @@ impl Confinement {
     /// Whether processes really are confined.
     pub fn is_enforced(&self) -> bool {
         self.bwrap.is_some()
+    }
+
+    /// What a model has to know, or it spends its turn on finding out. `None` unless enforced.
+    pub(crate) fn briefing(&self) -> Option<String> {
+        let network = if self.network { "" } else { " They have no network." };
+        self.is_enforced().then(|| format!(
+            "Your shell commands run in a sandbox. Each starts in the working directory, and can write only there \
+             and to $TMPDIR.{network} Git is read-only: do not commit, since that is done for you later."
+        ))
+    }
+
+    /// Where commands keep temporary files, which the file tools may use as freely as the checkout.
+    pub(crate) fn temp_dir(&self) -> PathBuf {
+        self.scratch.join("tmp")
     }
 
     /// `program` as a command that may write only to `cwd` and the scratch space, or as it is where bubblewrap
@@ -119,7 +133,7 @@ impl Confinement {
     pub(crate) fn hides(&self, cwd: &Path, path: &Path) -> bool {
         let holds = |dir: &Path| resolve(dir).is_some_and(|dir| path.starts_with(dir));
         let secret = self.hidden.iter().any(|dir| holds(dir)) || path.starts_with("/proc");
-        secret && !holds(cwd) && !holds(&self.scratch.join("tmp"))
+        secret && !holds(cwd) && !holds(&self.temp_dir())
     }
 
     fn command_prefix(&self, cwd: &Path) -> Result<Vec<OsString>> {
@@ -136,22 +150,25 @@ impl Confinement {
             EMPTIED.map(PathBuf::from).into_iter().chain(home.clone()).chain([std::env::temp_dir()]);
         emptied.chain(self.hidden.clone()).for_each(|path| mounts.cover(&path));
 
-        let mut shown = self.git_dirs.clone();
-        shown.push("/etc/resolv.conf".into());
+        let mut tools = installed_tools(home.as_deref());
         if let Some(home) = &home {
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let tools = std::env::split_paths(&path).filter(|dir| dir.starts_with(home) && dir != home);
-            let tools = tools.filter(|dir| resolve(dir).is_some_and(|dir| !self.hides(cwd, &dir)));
-            shown.extend(under(home, TOOLCHAINS).chain(tools));
             mounts.bind("--bind", &part("cache")?, &home.join(".cache"));
             for cache in CACHES.split(' ') {
                 if self.network {
                     mounts.bind("--bind", &part(&cache.replace('/', "-"))?, &home.join(cache));
                 } else {
-                    shown.push(home.join(cache));
+                    tools.push(home.join(cache));
                 }
             }
         }
+        tools.retain(|tool| {
+            tool.canonicalize().is_ok_and(|tool| !tool.starts_with(cwd) && !self.hides(cwd, &tool))
+        });
+        tools.sort();
+        tools.dedup_by(|inner, outer| inner.starts_with(outer));
+        tools.iter().for_each(|tool| mounts.show_again(tool));
+
+        let mut shown = self.git_dirs.clone();
         // Git follows this file, so it must keep pointing where it does.
         shown.extend(Some(cwd.join(".git")).filter(|git| !git.is_symlink()));
         shown.iter().for_each(|path| mounts.bind("--ro-bind", path, path));
@@ -189,6 +206,18 @@ impl Mounts {
         }
     }
 
+    /// Makes a covered path readable, under its own name and, if that is a link, under its real one.
+    fn show_again(&mut self, path: &Path) {
+        let Ok(real) = path.canonicalize() else { return };
+        for name in [path, &real] {
+            let mut covers = self.0.iter().filter(|(_, how)| how[0] == "--tmpfs").map(|(cover, _)| cover);
+            // Never a cover as a whole, as with a home directory that is on `PATH`.
+            if covers.clone().any(|cover| name.starts_with(cover)) && !covers.any(|cover| *cover == real) {
+                self.0.push((name.into(), vec!["--ro-bind-try".into(), real.clone().into()]));
+            }
+        }
+    }
+
     fn any_below(&self, dir: &Path) -> bool {
         self.0.iter().any(|(target, _)| target.starts_with(dir) && target != dir)
     }
@@ -199,6 +228,19 @@ impl Mounts {
         self.0.dedup();
         self.0.into_iter().flat_map(|(target, words)| words.into_iter().chain([target.into()]))
     }
+}
+
+/// Where the programs that commands run may be installed, and the resolver's settings, which often lie in `/run`.
+fn installed_tools(home: Option<&Path>) -> Vec<PathBuf> {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    let mut tools: Vec<_> = std::env::split_paths(&variable("PATH")).collect();
+    tools.extend(
+        ["RUSTUP_HOME", "GOROOT", "JAVA_HOME", "PYENV_ROOT", "NVM_DIR"].map(|name| variable(name).into()),
+    );
+    tools.extend(["/etc/resolv.conf", "/home/linuxbrew"].map(PathBuf::from));
+    tools.extend(home.into_iter().flat_map(|home| under(home, TOOLCHAINS)));
+    tools.retain(|tool| tool.is_absolute());
+    tools
 }
 
 fn command_flags() -> impl Iterator<Item = OsString> {

@@ -173,7 +173,7 @@ impl Prompt {
 pub struct TurnOutcome {
     pub outcome: Outcome,
     /// Why, unless the outcome is `done`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "any_as_text")]
     pub message: String,
     #[serde(flatten)]
     pub usage: Usage,

@@ -50,7 +50,11 @@ impl Printer {
         match event {
             AgentEvent::TextDelta { text } if !text.is_empty() => {
                 self.mid_line = !text.ends_with('\n');
-                self.text.write(&if stdout().is_terminal() { harmless(text) } else { text.into() });
+                self.text.write(&if stdout().is_terminal() {
+                    harmless(&text.replace("\r\n", "\n")).into_owned()
+                } else {
+                    text.clone()
+                });
             }
             AgentEvent::Info { text } | AgentEvent::ContextUsage { text } => self.note(&format!("[{text}]")),
             AgentEvent::ToolCall { name, input, .. } => {

@@ -55,12 +55,11 @@ impl Action {
                 resolve(&options.cwd.join(path)).is_none_or(|path| confinement.hides(&options.cwd, &path))
             })
         };
+        let roots = [Some(options.cwd.clone()), confinement.map(Confinement::temp_dir)];
+        let roots: Vec<_> = roots.iter().flatten().filter_map(|root| resolve(root)).collect();
         let inside = |paths: &[PathBuf], fit: fn(&Path) -> bool| {
-            let root = resolve(&options.cwd);
-            let within = |path: &PathBuf| {
-                Some(fit(resolve(&options.cwd.join(path))?.strip_prefix(root.as_ref()?).ok()?))
-            };
-            !paths.is_empty() && paths.iter().all(|path| within(path) == Some(true))
+            let within = |path: PathBuf| roots.iter().any(|root| path.strip_prefix(root).is_ok_and(fit));
+            !paths.is_empty() && paths.iter().all(|path| resolve(&options.cwd.join(path)).is_some_and(within))
         };
         match self {
             _ if !options.tools => Ruling::Deny("this turn has no tools".into()),

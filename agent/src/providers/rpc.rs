@@ -95,6 +95,8 @@ impl Conversation for Program {
                         || Ending::Error(last_error.unwrap_or("the turn ended without an outcome".into()));
                     return Ok(ending.unwrap_or_else(unexplained));
                 }
+                // A program that does not know `cancel` complains of it.
+                AgentEvent::Error { .. } if interrupted => {}
                 AgentEvent::Error { ref text } => {
                     last_error = Some(text.clone());
                     context.emit(event).await;

@@ -1,15 +1,18 @@
 //! Starting, finding, joining and ending detached sessions.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agent::session::Listed;
+use agent::session::{Listed, Record};
 use agent::{Options, front};
 use anyhow::{Context, ensure};
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
+use serde::Serialize;
 use serde_json::json;
 
 use super::foreground::read_message;
 use super::{Choice, Place};
+use crate::cli::out;
 
 /// Start a session in the background and return to the shell
 #[derive(clap::Args)]
@@ -79,42 +82,39 @@ pub async fn attach(place: &Place, name: &str, rpc: bool) -> anyhow::Result<Exit
 pub async fn list(place: &Place) -> anyhow::Result<ExitCode> {
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         place.roster.list().await.into_iter().partition(|s| s.record.cwd == place.cwd);
-    let sessions: Vec<_> = here.iter().chain(elsewhere.iter().filter(|listed| listed.running)).collect();
-    let written = |listed: &Listed| {
-        listed.written.map(|time| DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Secs, true))
-    };
-    let values = sessions.iter().map(|listed| {
-        let (record, running) = (&listed.record, listed.running);
-        json!({
-            "name": listed.name, "provider": record.provider, "model": record.model, "cwd": record.cwd,
-            "written": written(listed), "running": running,
-            "pid": record.pid.filter(|_| running), "socket": record.socket.as_ref().filter(|_| running),
-        })
-    });
-
-    let mut rows = vec![["NAME", "PROVIDER", "MODEL", "WRITTEN", "STATE", "DIRECTORY"].map(String::from)];
-    rows.extend(sessions.iter().map(|listed| {
-        let record = &listed.record;
+    let shown = here.into_iter().chain(elsewhere.into_iter().filter(|listed| listed.running));
+    let header = ["NAME", "PROVIDER", "MODEL", "WRITTEN", "STATE", "DIRECTORY"];
+    place.out.list("sessions", &shown.map(Row::from).collect::<Vec<_>>(), header, |row| {
         [
-            listed.name.clone(),
-            record.provider.clone(),
-            record.model.clone().unwrap_or("-".into()),
-            written(listed).unwrap_or("-".into()),
-            if listed.running { "running" } else { "stopped" }.into(),
-            if record.cwd == place.cwd { ".".into() } else { record.cwd.display().to_string() },
+            row.name.clone(),
+            row.provider.clone(),
+            row.model.clone().unwrap_or("-".into()),
+            row.written.map_or("-".into(), out::local),
+            if row.running { "running" } else { "stopped" }.into(),
+            if row.cwd == place.cwd { ".".into() } else { row.cwd.display().to_string() },
         ]
-    }));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count() + 2).max().unwrap_or(0);
-    let line = |row: &[String; 6]| {
-        let cells: String =
-            row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}", width(at))).collect();
-        cells.trim_end().to_owned()
-    };
-    let table = rows.iter().map(line).collect::<Vec<_>>().join("\n");
-    place.tell(
-        values.collect(),
-        if sessions.is_empty() { "No sessions. Start one with: rivetd agent detach NAME" } else { &table },
-    )
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    provider: String,
+    model: Option<String>,
+    cwd: PathBuf,
+    written: Option<DateTime<Utc>>,
+    running: bool,
+    pid: Option<u32>,
+    socket: Option<PathBuf>,
+}
+
+impl From<Listed> for Row {
+    fn from(Listed { name, record, written, running, .. }: Listed) -> Self {
+        let (pid, socket) = if running { (record.pid, record.socket) } else { (None, None) };
+        let Record { provider, model, cwd, .. } = record;
+        Self { name, provider, model, cwd, written: written.map(Into::into), running, pid, socket }
+    }
 }
 
 /// Stops one session, or all of them.

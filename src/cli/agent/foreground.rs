@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Args, Place, misused};
 
 pub async fn run(args: &Args, place: &Place) -> anyhow::Result<ExitCode> {
-    if place.json && args.print.is_none() && !args.rpc {
+    if place.out.json && args.print.is_none() && !args.rpc {
         return misused("--json needs --print MESSAGE; for a stream of JSON lines, use --rpc");
     }
     let message = args.print.as_deref().map(read_message).transpose()?;
@@ -27,9 +27,9 @@ pub async fn run(args: &Args, place: &Place) -> anyhow::Result<ExitCode> {
     }
 
     let fine = if let Some(message) = message {
-        let printer = if place.json { Printer::aside() } else { Printer::answer() };
+        let printer = if place.out.json { Printer::aside() } else { Printer::answer() };
         let report = front::once(agent, &message, printer, at_terminal).await;
-        if place.json {
+        if place.out.json {
             summarise(args, &place.cwd, model.as_deref(), &report)?;
         }
         matches!(report.outcome, Outcome::Done | Outcome::Limit)

@@ -13,6 +13,7 @@ use agent::session::{Roster, Session};
 use anyhow::Context as _;
 
 use self::choice::Choice;
+use super::Out;
 use crate::context::Context;
 
 /// Talk to a coding agent in this directory, or script one.
@@ -72,10 +73,11 @@ enum Command {
 /// What every subcommand works with.
 struct Place {
     data_dir: PathBuf,
+    config_file: PathBuf,
     cwd: PathBuf,
     settings: Settings,
     roster: Roster,
-    json: bool,
+    out: Out,
 }
 
 impl Place {
@@ -85,16 +87,14 @@ impl Place {
 
     /// Prints a subcommand's result for a script or for a person.
     fn tell(&self, value: serde_json::Value, text: &str) -> anyhow::Result<ExitCode> {
-        use std::io::Write;
-        writeln!(std::io::stdout(), "{}", if self.json { value.to_string() } else { text.into() })?;
-        Ok(ExitCode::SUCCESS)
+        self.out.show(&value, || text.into()).map(|()| ExitCode::SUCCESS)
     }
 }
 
 /// Takes the context even if that is an error, since JSON mode owes its one object whatever happens.
 pub fn run(args: &Args, context: anyhow::Result<Context>, json: bool) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = context.and_then(|context| runtime.block_on(dispatch(args, &context, json)));
+    let result = context.and_then(|context| runtime.block_on(dispatch(args, context)));
     // A read of standard input cannot be cancelled, and must not be waited for.
     runtime.shutdown_background();
     match result {
@@ -108,11 +108,11 @@ pub fn run(args: &Args, context: anyhow::Result<Context>, json: bool) -> anyhow:
     }
 }
 
-async fn dispatch(args: &Args, context: &Context, json: bool) -> anyhow::Result<ExitCode> {
+async fn dispatch(args: &Args, context: Context) -> anyhow::Result<ExitCode> {
     let cwd = std::env::current_dir().context("the current directory is gone")?;
-    let data_dir = std::path::absolute(&context.data)?;
+    let Context { data: data_dir, config_file, config, out, .. } = context;
     let roster = Roster::for_user(data_dir.join("agent-sessions"));
-    let place = Place { data_dir, cwd, settings: context.config.agents(), roster, json };
+    let place = Place { data_dir, config_file, cwd, settings: config.agents(), roster, out };
     let Some(command) = &args.command else { return foreground::run(args, &place).await };
     if args.name.is_some() || args.print.is_some() || args.rpc || args.choice.is_given() {
         return misused(

@@ -1,7 +1,7 @@
 //! The cron line that brings back a session which nobody was watching.
 
 use std::io::Write;
-use std::path::PathBuf;
+
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, ensure};
@@ -30,8 +30,6 @@ pub struct Schedule {
     /// Take the session's line out of the crontab
     #[arg(long, conflicts_with = "dry_run")]
     remove: bool,
-    #[arg(from_global)]
-    config: Option<PathBuf>,
 }
 
 impl Schedule {
@@ -64,8 +62,8 @@ impl Schedule {
             std::env::current_exe()?.display().to_string(),
             format!("--data={}", place.data_dir.display()),
         ]);
-        if let Some(config) = &self.config {
-            words.push(format!("--config={}", std::path::absolute(config)?.display()));
+        if place.config_file.exists() {
+            words.push(format!("--config={}", place.config_file.display()));
         }
         words.extend(["agent", "detach", &self.name, "--unless-stopped"].map(String::from));
         words.extend(self.choice.arguments());

@@ -88,6 +88,23 @@ async fn a_later_process_resumes_and_counts_only_its_own_usage_and_delete_takes_
 }
 
 #[tokio::test]
+async fn it_reads_the_long_output_of_its_own_command_unasked() {
+    let model = Model::start();
+    let Some(claude) = AgentKind::Claude.set_up(&model) else { return };
+    let desk = Desk::configured(&claude.config());
+    let mut talk = desk.talk(&["--rpc", "--allow", "seq *"]);
+    talk.say(&script([Step::run("seq 20000")])).await;
+    let result = talk.until("tool_result").await;
+    let saved =
+        result["text"].as_str().unwrap().split_whitespace().find(|word| word.contains("/.claude/")).unwrap();
+    talk.turn().await;
+    talk.say(&script([Step::call("Read", json!({"file_path": saved, "offset": 15000, "limit": 1}))])).await;
+    talk.stdin = None;
+    assert_eq!(talk.until("tool_result").await["ok"], true);
+    talk.end().await;
+}
+
+#[tokio::test]
 async fn detection_tells_installed_from_logged_in() {
     let model = Model::start();
     let Some(claude) = AgentKind::Claude.set_up(&model) else { return };

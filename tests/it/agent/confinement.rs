@@ -77,6 +77,17 @@ async fn a_command_writes_only_to_its_checkout_and_has_the_network_only_if_allow
 }
 
 #[tokio::test]
+async fn a_confined_command_builds_with_the_users_toolchain() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    let desk = Desk::new();
+    let options = task(&desk, "shell");
+    let mut command = options.confinement.unwrap().command(&options.cwd, "bash").unwrap();
+    command.env_clear().envs(agent::basic_env()).args(["-c", "cargo init -q --vcs none && cargo run -q"]);
+    let ran = finish(command, "").await;
+    assert_eq!(ran.out, "Hello, world!\n", "{}", ran.err);
+}
+
+#[tokio::test]
 async fn a_providers_own_process_cannot_see_the_server_either() {
     let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
     let (desk, listener) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap());

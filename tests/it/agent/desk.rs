@@ -81,6 +81,10 @@ impl Desk {
         serde_json::from_str(&ran.out).unwrap()
     }
 
+    pub async fn agents(&self) -> Value {
+        self.json(&["agents"]).await["sessions"].take()
+    }
+
     pub fn talk(&self, args: &[&str]) -> Talk {
         Talk::to(self.agent(args))
     }

@@ -59,12 +59,12 @@ async fn agents_lists_this_directory_and_what_runs_elsewhere() {
     let pid = dead["pid"].as_u64().unwrap();
     signal(pid, Signal::KILL);
     eventually("its socket is removed", async || {
-        desk.json(&["agents"]).await;
+        desk.agents().await;
         (!socket(&dead).exists()).then_some(())
     })
     .await;
 
-    let listed = desk.json(&["agents"]).await;
+    let listed = desk.agents().await;
     let brief = listed
         .as_array()
         .unwrap()
@@ -206,7 +206,7 @@ async fn the_line_that_schedule_writes_brings_a_session_back() {
         let mut shell = desk.program("/bin/sh");
         shell.env_clear().current_dir("/").args(["-c", &line.replace("\\%", "%")]);
         assert_eq!(finish(shell, "").await.err, "");
-        desk.json(&["agents"]).await[0].take()
+        desk.agents().await[0].take()
     };
     let first = cron().await["pid"].as_u64().unwrap();
     eventually("the message ran", async || {

@@ -22,7 +22,7 @@ fn log(started: &Value) -> String {
 /// The process behind the session `name`, once it is another than `old`.
 async fn successor(desk: &Desk, name: &str, old: u64) -> u64 {
     eventually("the session is back", async || {
-        let listed = desk.json(&["agents"]).await;
+        let listed = desk.agents().await;
         listed.as_array()?.iter().find(|session| session["name"] == name)?["pid"]
             .as_u64()
             .filter(|&pid| pid != old)
@@ -53,7 +53,7 @@ async fn three_restarts_with_growing_pauses_and_then_it_is_left_down() {
         "left down after 3 restarts",
     ];
     assert_eq!(lines, expected);
-    assert_eq!(desk.json(&["agents"]).await[0]["running"], false);
+    assert_eq!(desk.agents().await[0]["running"], false);
 }
 
 #[tokio::test]
@@ -84,5 +84,5 @@ async fn a_socket_that_was_taken_over_is_left_alone() {
     signal(watching, Signal::CONT);
     assert_eq!(supervisor.end().await, Some(0));
     assert!(log(&started).contains("not restarted"));
-    assert_eq!(desk.json(&["agents"]).await[0]["pid"], second["pid"]);
+    assert_eq!(desk.agents().await[0]["pid"], second["pid"]);
 }

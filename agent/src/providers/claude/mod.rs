@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::process::{self, Process};
-use crate::{Context, Conversation, Ending, Error, Options, Provider, Readiness, Result, Steering};
+use crate::{
+    Confinement, Context, Conversation, Ending, Error, Options, Provider, Readiness, Result, Steering,
+};
 
 /// The tools that it is given. Left out are those that outlive a turn or leave the checkout, such as cron jobs.
 const TOOLS: &str = "Agent,Bash,Edit,Glob,Grep,NotebookEdit,Read,TodoWrite,WebFetch,WebSearch,Write";
@@ -88,7 +90,14 @@ impl Provider for Claude {
             if options.tools { TOOLS } else { "" },
         ]);
         args.extend([if kept.is_some() { "--resume" } else { "--session-id" }, &id]);
-        let mut process = context.spawn(&args, &ENV)?;
+        let briefing = options.confinement.as_ref().and_then(Confinement::briefing);
+        let mut env = ENV.to_vec();
+        if let Some(briefing) = &briefing {
+            args.extend(["--append-system-prompt", briefing]);
+            // Its own `git status` would obey a submodule's configuration, which commands can write.
+            env.push(("GIT_DIR", "/dev/null"));
+        }
+        let mut process = context.spawn(&args, &env)?;
 
         process.send(
             &json!({"type": "control_request", "request_id": "start", "request": {"subtype": "initialize"}}),

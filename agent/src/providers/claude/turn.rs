@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::Running;
+use super::{Running, Saved, transcripts};
 use crate::{Action, AgentEvent, Context, Ending, Result, Steering, Usage, Verdict};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Turn {
 }
 
 pub async fn run(claude: &mut Running, text: String, steering: &Steering) -> Result<Ending> {
-    let Running { context, process, shell, .. } = claude;
+    let Running { context, process, shell, session } = claude;
     let mut turn = Turn::default();
     process.send(&turn.message(text));
     let mut asked = FuturesUnordered::new();
@@ -57,8 +57,13 @@ pub async fn run(claude: &mut Running, text: String, steering: &Steering) -> Res
         let id = text_at(&line, "request_id").to_owned();
         match text_at(&line, "type") {
             "control_request" => {
-                let (response, handle) =
-                    abortable(respond(context, id.clone(), line["request"].take(), shell.as_deref()));
+                let (response, handle) = abortable(respond(
+                    context,
+                    *session,
+                    id.clone(),
+                    line["request"].take(),
+                    shell.as_deref(),
+                ));
                 asked.push(response);
                 withdraw.insert(id, handle);
             }
@@ -176,7 +181,13 @@ fn tool_event(block: &Value) -> Option<AgentEvent> {
     }
 }
 
-async fn respond(context: &Context, id: String, mut request: Value, shell: Option<&Path>) -> Value {
+async fn respond(
+    context: &Context,
+    session: Uuid,
+    id: String,
+    mut request: Value,
+    shell: Option<&Path>,
+) -> Value {
     if request["subtype"] != "can_use_tool" {
         return json!({"type": "control_response", "response": {"subtype": "error", "request_id": id, "error": "unsupported"}});
     }
@@ -189,7 +200,18 @@ async fn respond(context: &Context, id: String, mut request: Value, shell: Optio
         input["command"] = wrapped.into();
         action = Action::Confined(command.clone());
     }
-    let response = match context.permit(action).await {
+    // Claude moves a command's long output into a file beside its transcript, and reads it from there.
+    let is_own = |path: &PathBuf| {
+        let own = transcripts(context.options(), &Saved { session });
+        path.canonicalize().is_ok_and(|path| {
+            own.iter().filter_map(|dir| dir.canonicalize().ok()).any(|dir| path.starts_with(dir))
+        })
+    };
+    let verdict = match &action {
+        Action::Read(paths) if paths.iter().all(|path| path.is_absolute() && is_own(path)) => Verdict::Allow,
+        _ => context.permit(action).await,
+    };
+    let response = match verdict {
         Verdict::Allow => json!({"behavior": "allow", "updatedInput": input}),
         Verdict::Deny(message) => json!({"behavior": "deny", "message": message}),
     };
