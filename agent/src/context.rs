@@ -76,6 +76,9 @@ impl Context {
 
     /// Reports progress: text, tool calls and results, notes. Prompts and a turn's end are not for providers to emit.
     pub async fn emit(&self, event: AgentEvent) {
+        if matches!(event, AgentEvent::ToolCall { .. }) {
+            self.0.state.lock().usage.tool_calls += 1;
+        }
         // Without a listener the turn still runs to its end.
         let _ = self.0.events.send(event).await;
         self.heard();
@@ -91,7 +94,7 @@ impl Context {
 
     /// Adds to the running turn's usage.
     pub fn add_usage(&self, usage: Usage) {
-        self.0.state.lock().usage.add(usage);
+        self.0.state.lock().usage.add(Usage { tool_calls: 0, ..usage });
     }
 
     /// Resolves once the running turn is cancelled, and at once from then on.

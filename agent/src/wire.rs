@@ -204,12 +204,16 @@ pub struct Usage {
     pub cost_usd: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// Counted from the events, so a provider need not report it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub tool_calls: u64,
 }
 
 impl Usage {
     pub fn add(&mut self, more: Usage) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.tool_calls = self.tool_calls.saturating_add(more.tool_calls);
         self.cost_usd = self.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
         self.model = more.model.or(self.model.take());
     }
@@ -224,6 +228,10 @@ pub(crate) fn line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("lines hold only strings, numbers and string-keyed maps");
     line.push(b'\n');
     line
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn any_as_text<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {

@@ -61,7 +61,7 @@ fn on_a_pipe(event: AgentEvent) -> Option<AgentEvent> {
     match event {
         AskUser(prompt) => Some(AskUser(Prompt { key: String::new(), command: None, ..prompt })),
         TurnOutcome(turn) => {
-            let usage = Usage { cost_usd: None, model: None, ..turn.usage };
+            let usage = Usage { cost_usd: None, model: None, tool_calls: 0, ..turn.usage };
             Some(TurnOutcome(crate::TurnOutcome { usage, last_message: None, ..turn }))
         }
         MessageAccepted { .. } | TurnStarted | PromptClosed { .. } | Resumable { .. } | Unknown => None,

@@ -169,7 +169,10 @@ async fn a_providers_environment_is_clean_and_its_keys_stay_out_of_arguments_and
 #[tokio::test]
 async fn a_one_shot_turn_runs_away_from_the_checkout() {
     let desk = Desk::with("[permissions]\nallow_all = true");
-    let report = agent::one_shot(desk.options("shell"), "touch stray; ask x || say refused").await.unwrap();
+    let report = agent::one_shot(desk.options("shell"), "touch stray; tool; tool; ask x || say refused")
+        .await
+        .unwrap();
     assert_eq!((report.outcome, report.answer.as_str()), (Outcome::Done, "refused"));
+    assert_eq!(report.usage.tool_calls, 2);
     assert!(!desk.path("work/stray").exists());
 }

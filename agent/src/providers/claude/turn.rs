@@ -158,7 +158,7 @@ fn usage(result: &Value) -> Usage {
             input_tokens: sum(used, &["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]),
             output_tokens: sum(used, &["outputTokens"]),
             cost_usd: used["costUSD"].as_f64(),
-            model: None,
+            ..Usage::default()
         });
         total
     })
