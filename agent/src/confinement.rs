@@ -59,6 +59,11 @@ impl Confinement {
         CHECKED.clone().map_err(Error::new)
     }
 
+    /// Leaves only the permission rules to keep to `hidden`, as where bubblewrap does not work.
+    pub fn unenforced(self) -> Self {
+        Self { bwrap: None, ..self }
+    }
+
     /// Whether processes really are confined.
     pub fn is_enforced(&self) -> bool {
         self.bwrap.is_some()
