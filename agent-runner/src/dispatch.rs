@@ -20,12 +20,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Worker,
     chat::Chat,
+    repository::Repository,
     run::{self, Seen},
     slots::{Pause, Slot},
     worktree::Worktree,
 };
 
 const RESYNC: Duration = Duration::from_secs(30);
+const TIDY: Duration = Duration::from_secs(3600);
 /// The wait after a fault, so that one which lasts does not make a busy loop.
 const BREATHER: Duration = Duration::from_secs(1);
 
@@ -67,7 +69,18 @@ impl Worker {
                 _ = timeout(pause, self.resync.notified()).await;
             }
         };
-        stop.run_until_cancelled(async { tokio::join!(ring, resync) }).await;
+        let tidy = async {
+            loop {
+                sleep(TIDY).await;
+                for repository in Repository::all(&self.config.dir) {
+                    _ = repository
+                        .tidy()
+                        .await
+                        .inspect_err(|failure| tracing::warn!(%failure, "a clone is untidy"));
+                }
+            }
+        };
+        stop.run_until_cancelled(async { tokio::join!(ring, resync, tidy) }).await;
         while minders.join_next().await.is_some() {}
     }
 

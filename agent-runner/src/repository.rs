@@ -8,14 +8,20 @@ use std::{
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use domain::{Failure, RepoId, Sha, bus::Remote};
 
 use crate::{
     disk::{self, At, Lock},
-    git::{self, Git, Tip, failed},
+    git::{
+        self, Git, Tip, failed,
+        refs::{self, Found},
+    },
 };
+
+const ALL_BRANCHES: &str = "+refs/heads/*:refs/remotes/origin/*";
 
 #[derive(Clone, Debug)]
 pub struct Repository {
@@ -25,6 +31,11 @@ pub struct Repository {
 impl Repository {
     pub fn at(worker_dir: &Path, repo: RepoId) -> Self {
         Self { dir: worker_dir.join("repos").join(repo.as_str()) }
+    }
+
+    pub fn all(worker_dir: &Path) -> Vec<Self> {
+        let dirs = fs::read_dir(worker_dir.join("repos")).into_iter().flatten().flatten();
+        dirs.map(|entry| Self { dir: entry.path() }).filter(Self::exists).collect()
     }
 
     /// The bare clone, which worktrees belong to.
@@ -80,30 +91,31 @@ impl Repository {
         // Pruning comes first, which makes room for a branch `x/y` where there was an `x`.
         let options = ["--progress", "--prune", "--update-shallow", "--no-write-fetch-head", "--"];
         let fetch = self.git("fetch").remote(remote).config("fetch.pruneTags", "false").args(options);
-        fetch.args([&remote.source, "+refs/heads/*:refs/remotes/origin/*"]).run().await?;
+        fetch.args([&remote.source, ALL_BRANCHES]).run().await?;
         Ok(self.resolve(&name).await?.map(|commit| Tip { commit, ..tip }))
     }
 
     /// What a full ref name such as `refs/heads/x` points to.
     pub async fn resolve(&self, name: &str) -> Result<Option<Sha>, Failure> {
-        if !name.starts_with("refs/") || name.contains("..") || name.contains(['~', '^', ':', '\0']) {
-            return Ok(None);
+        match refs::read(&self.git_dir(), name) {
+            Found::Commit(commit) => Ok(Some(commit)),
+            Found::Absent => Ok(None),
+            Found::AskGit => {
+                let found = self.git("rev-parse").args(["-q", "--verify", name]).maybe().await?;
+                found.map(|commit| commit.parse()).transpose()
+            }
         }
-        // Reading a loose ref is a hundred times quicker than asking git.
-        let loose = fs::read_to_string(self.git_dir().join(name));
-        if let Some(commit) = loose.as_ref().ok().and_then(|text| text.parse().ok()) {
-            return Ok(Some(commit));
-        }
-        if loose.is_err() && !self.git_dir().join("packed-refs").exists() {
-            return Ok(None);
-        }
-        let found = self.git("rev-parse").args(["-q", "--verify", name]).maybe().await?;
-        found.map(|commit| commit.parse()).transpose()
     }
 
     pub async fn is_ancestor(&self, older: Sha, newer: Sha) -> Result<bool, Failure> {
         let ask = || self.git("merge-base").args(["--is-ancestor", older.as_str(), newer.as_str()]).maybe();
         Ok(older == newer || ask().await?.is_some())
+    }
+
+    /// Packs the clone if git finds that it has grown untidy. Safe beside any other work, and keeps every checkpoint.
+    pub async fn tidy(&self) -> Result<(), Failure> {
+        let gc = self.git("gc").config("gc.auto", "6700").config("gc.autoDetach", "false");
+        gc.args(["--auto", "--quiet"]).patience(Duration::from_secs(3600)).run().await.map(drop)
     }
 
     /// Makes a view in the empty folder `dir`.
@@ -124,24 +136,25 @@ impl Repository {
     async fn create(&self, remote: &Remote, any_commit: Sha) -> Result<(), Failure> {
         let (clone, config) = (self.git_dir(), self.git_dir().join("config"));
         let format = if any_commit.as_str().len() == 64 { "sha256" } else { "sha1" };
+        // It may be left from an attempt that was cut off.
+        disk::remove(&config)?;
         let init = Git::new(&[], "init").env("GIT_DEFAULT_REF_FORMAT", "files");
         init.args(["-q", "--bare", "--template=", "--object-format", format]).arg(&clone).run().await?;
         for name in ["logs", "worktrees", "lfs", "info"] {
             disk::make_dir(&clone.join(name))?;
         }
-        let ignores = git::in_source(Path::new("/"), "config").args(["--path", "core.excludesFile"]);
-        let ignores = ignores.maybe().await?;
-        let settings = [
-            ("remote.origin.url", &*remote.source),
-            ("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"),
-            // An agent's commit must not start work on the whole clone, which is killed when its turn ends.
-            ("gc.auto", "0"),
-            ("maintenance.auto", "false"),
-        ];
-        for (key, value) in settings.into_iter().chain(ignores.as_deref().map(|it| ("core.excludesFile", it)))
-        {
-            Git::new(&[], "config").arg("--file").arg(&config).args([key, value]).run().await?;
-        }
+        let users = |key: &str| git::in_source(Path::new("/"), "config").args(["--path", key]).maybe();
+        let (ignores, email) = tokio::try_join!(users("core.excludesFile"), users("user.email"))?;
+        let quoted = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let mut text = fs::read_to_string(&config).at(&config)?;
+        text +=
+            &format!("[remote \"origin\"]\nurl = \"{}\"\nfetch = {ALL_BRANCHES}\n", quoted(&remote.source));
+        // An agent's commit must not start work on the whole clone, which is killed when its turn ends.
+        text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+        text.extend(ignores.map(|file| format!("[core]\nexcludesFile = \"{}\"\n", quoted(&file))));
+        text.extend(email.is_none().then_some("[user]\nname = rivetd agent\nemail = rivetd@localhost\n"));
+        text.extend(git::HAS_LFS.then_some("[filter \"lfs\"]\nprocess = git-lfs filter-process\n"));
+        disk::write(&config, text)?;
         let view = self.scratch()?;
         self.make_view(view.path(), &config)?;
         fs::rename(view.keep(), self.view()).at(&self.dir)

@@ -39,7 +39,8 @@ impl Script {
         confinement: &Confinement,
         family: &Family,
     ) -> Result<Self, Failure> {
-        let mut command = confinement.command(cwd, "/bin/sh").map_err(internal)?;
+        let shell = crate::git::on_path("bash").unwrap_or_else(|| "/bin/sh".into());
+        let mut command = confinement.command(cwd, shell).map_err(internal)?;
         command.args(["-c", "--", text]).env_clear().envs(agent::basic_env()).kill_on_drop(true);
         family.enrol(&mut command);
         let mut start = || {

@@ -3,6 +3,7 @@
 //! A command reads no configuration but what it is given, runs no hook, never prompts, takes paths literally, and
 //! is ended, with all that it started, when its future is dropped or it stays silent for too long.
 
+pub(crate) mod refs;
 mod remote;
 
 use std::{
@@ -300,7 +301,7 @@ pub fn path(bytes: &[u8]) -> OsString {
     OsStr::from_bytes(bytes).into()
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
+pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
     let runnable = |path: &PathBuf| {
         path.is_absolute() && path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
     };

@@ -12,7 +12,7 @@ use domain::{
 };
 use url::Url;
 
-use super::{Git, failed};
+use super::{Git, failed, refs};
 
 /// What `repo add` was pointed at.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +65,14 @@ pub async fn look_up(remote: &Remote, branch: Option<&str>) -> Result<Option<Tip
         })
     };
     if let Some(branch) = branch {
+        let source = Path::new(&remote.source);
+        for git_dir in [source.join(".git"), source.into()].iter().filter(|dir| dir.is_absolute()) {
+            if git_dir.join("objects").is_dir()
+                && let refs::Found::Commit(commit) = refs::read(git_dir, &format!("refs/heads/{branch}"))
+            {
+                return Ok(Some(Tip { branch: branch.into(), commit }));
+            }
+        }
         let listing = list(&["--heads"], &format!("refs/heads/{branch}")).await?;
         return Ok(tips(&listing).find(|tip| tip.branch == branch));
     }

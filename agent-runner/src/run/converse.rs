@@ -114,7 +114,7 @@ impl Run {
         if orders.cancel {
             return Err(Upset::Cancelled);
         }
-        self.slot.set(orders.prompts.iter().all(|(_, answer)| answer.is_some()));
+        self.hold_slot();
         for (prompt, answer) in orders.prompts.iter().filter_map(|&(prompt, answer)| Some((prompt, answer?)))
         {
             if given.answers.insert(prompt) {
@@ -161,11 +161,12 @@ impl Run {
             AgentEvent::PromptClosed { key, allowed, .. } => {
                 if let Ok(prompt) = key.parse() {
                     self.activity.asked.remove(&prompt);
+                    _ = self.chat.mark_active(&self.activity);
                     self.reporter.push(Item::PromptClosed { prompt });
                     let fate =
                         allowed.map_or("Withdrawn", |allowed| if allowed { "Allowed" } else { "Denied" });
                     self.reporter.output(Kind::Info, &format!("{fate} (prompt {prompt})."));
-                    self.slot.set(true);
+                    self.hold_slot();
                 }
             }
             AgentEvent::TurnOutcome(turn) => {
@@ -195,7 +196,7 @@ impl Run {
                 self.activity.asked.insert(prompt, command);
                 _ = self.chat.mark_active(&self.activity);
                 self.reporter.push(Item::PromptOpened { prompt, text });
-                self.slot.set(false);
+                self.hold_slot();
                 return Ok(());
             }
             // Nobody should approve what they were shown only a part of.
@@ -204,6 +205,11 @@ impl Run {
         self.reporter.output(Kind::Info, &format!("{why}: {}", crate::text::condense(&text, 1000)));
         self.answer(&key, allow).await;
         Ok(())
+    }
+
+    /// A run that waits for a person holds no slot.
+    fn hold_slot(&mut self) {
+        self.slot.set(self.activity.asked.is_empty());
     }
 
     async fn answer(&mut self, key: &str, allow: bool) {

@@ -22,7 +22,11 @@ impl Worktree {
             None => self.create_branch(start).map(|()| start)?,
         };
         self.register()?;
-        let (draft, index) = (self.scratch()?, self.empty_index()?);
+        // The git of an attempt that was cut off may still be writing, so each attempt has a folder of its own.
+        let drafts = self.home.join("drafts");
+        _ = disk::remove(&drafts);
+        disk::make_dir(&drafts)?;
+        let (draft, index) = (tempfile::tempdir_in(&drafts).at(&drafts)?, self.empty_index()?);
         let folder = draft.path().join("work");
         fs::create_dir(&folder).at(&folder)?;
         let check_out = self.git_in(&folder, "read-tree").index(&index).args(["--reset", "-u"]);

@@ -2,12 +2,15 @@
 //!
 //! A task can often do without them, so trouble here is a note for the transcript and not a failure.
 
-use std::{io::Read, path::Path};
+use std::path::Path;
 
 use domain::{Failure, bus::Remote};
 
-use super::{Worktree, files::open_file};
-use crate::git::{self, HAS_LFS};
+use super::Worktree;
+use crate::{
+    disk,
+    git::{self, HAS_LFS},
+};
 
 impl Worktree {
     /// Only for a checkout that no agent has touched yet.
@@ -23,10 +26,13 @@ impl Worktree {
     }
 
     async fn fetch_lfs(&self, remote: &Remote) -> Result<(), Failure> {
-        let mut attributes = vec![];
-        _ = open_file(&self.root()?, ".gitattributes".as_ref())
-            .map(|it| it.take(1 << 20).read_to_end(&mut attributes));
-        if memchr::memmem::find(&attributes, b"filter=lfs").is_none() {
+        // The index names every file, so without this name in it there is no need to ask git.
+        let index = disk::read(&self.git_dir().join("index"))?.unwrap_or_default();
+        if memchr::memmem::find(&index, b".gitattributes").is_none() {
+            return Ok(());
+        }
+        let list = self.git("ls-files").env("GIT_LITERAL_PATHSPECS", "0").paths([":(attr:filter=lfs)"]);
+        if list.limit(1).run().await?.is_empty() {
             return Ok(());
         }
         if !*HAS_LFS {

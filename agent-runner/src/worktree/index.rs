@@ -47,7 +47,8 @@ impl Worktree {
         // Starting from another commit's index keeps the times of the files that are the same in both.
         let earlier = self.kept("head").find_map(|path| self.copy_index(&path).ok());
         let index = earlier.map_or_else(|| self.empty_index(), Ok)?;
-        self.git("read-tree").index(&index).args(["--reset", head.as_str()]).run().await?;
+        let read = self.git("read-tree").index(&index).args(["--reset", head.as_str()]).run().await;
+        read.inspect_err(|_| self.forget_indexes())?;
         self.keep_head_index(head, &index);
         Ok(index)
     }

@@ -36,8 +36,11 @@ impl Worktree {
             self.register()?;
         }
         self.relink(&mut notes)?;
-        // Its owner was killed, and every later `git add` would fail on it.
-        disk::remove(&self.git_dir().join("index.lock"))?;
+        // Their owners were killed, and every later commit would fail on them.
+        let branch = self.repository.git_dir().join(self.branch_ref() + ".lock");
+        for lock in [self.git_dir().join("index.lock"), self.git_dir().join("HEAD.lock"), branch] {
+            disk::remove(&lock)?;
+        }
         if self.tip().await?.is_none() {
             let head = self.head().await;
             self.create_branch(if let Ok(head) = head { head } else { self.last_known(base).await? })?;

@@ -55,7 +55,11 @@ impl Worktree {
     /// Commits the whole checkout under [`Self::checkpoint_ref`]. The first parent is the commit that was checked
     /// out. The others keep earlier checkpoints alive, and the branch if the agent had left it.
     pub async fn checkpoint(&self) -> Result<Sha, Failure> {
-        let Snapshot { head, tree, .. } = self.snapshot(&[]).await?;
+        let Snapshot { head, tree, .. } = match self.snapshot(&[]).await {
+            Ok(snapshot) => snapshot,
+            // A kept index was damaged and is now forgotten, or a file changed while it was read.
+            Err(_) => self.snapshot(&[]).await?,
+        };
         let mut commit = self.repository.git("commit-tree").args([tree.as_str(), "-m", "Checkpoint"]);
         let others = [self.last_checkpoint().await?, self.tip().await?.filter(|&tip| tip != head)];
         for parent in [head].into_iter().chain(others.into_iter().flatten()) {
