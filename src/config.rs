@@ -11,7 +11,7 @@ const FROM_ENVIRONMENT: [(&str, &[&str]); 4] = [
     ("limits", &["calls_per_minute", "task_creations_per_hour"]),
     ("permissions", &["allow", "deny", "allow_all"]),
     ("server", &["public_url", "allowed_hosts"]),
-    ("worker", &["max_runs", "default_provider"]),
+    ("worker", &["max_runs", "default_provider", "confine"]),
 ];
 
 #[derive(Default, Deserialize)]
@@ -38,12 +38,13 @@ pub struct Server {
 #[serde(default, deny_unknown_fields)]
 pub struct Worker {
     pub max_runs: NonZeroUsize,
+    pub confine: bool,
     default_provider: Option<String>,
 }
 
 impl Default for Worker {
     fn default() -> Self {
-        Self { max_runs: const { NonZeroUsize::new(4).unwrap() }, default_provider: None }
+        Self { max_runs: const { NonZeroUsize::new(4).unwrap() }, confine: true, default_provider: None }
     }
 }
 

@@ -46,6 +46,7 @@ pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Co
         private,
         program: std::env::current_exe().context("cannot find the rivetd program itself")?,
         max_runs: context.config.worker.max_runs.get(),
+        confine: context.config.worker.confine,
         agents: context.config.agents(),
     })
 }

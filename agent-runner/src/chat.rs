@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agent::session::Session;
+use agent::{process::Family, session::Session};
 use domain::{ChatId, Digest, Failure, MessageId, TaskId, task::PromptId};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub(crate) struct Activity {
     /// The last message that was given to the session, and the last that it has acknowledged.
     pub sent: Option<MessageId>,
     pub accepted: Option<MessageId>,
+    /// The mark of the setup command's processes, while it runs.
+    pub setup: Option<u64>,
     /// What each open prompt asks for.
     pub asked: BTreeMap<PromptId, Digest>,
 }
@@ -61,6 +63,9 @@ impl Chat {
 
     /// Returns once the session and all its processes are gone.
     pub async fn stop(&self) -> Result<(), Failure> {
+        if let Some(mark) = self.activity().setup {
+            Family::end_orphans(mark).await;
+        }
         self.session().stop().await.map_err(internal)?;
         self.mark_idle()
     }

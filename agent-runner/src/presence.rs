@@ -64,7 +64,7 @@ impl Worker {
             providers: self.providers.borrow().clone().unwrap_or_default(),
             max_runs: count(self.config.max_runs),
             runs: count(self.slots.demand()),
-            confined: Confinement::check().is_ok(),
+            confined: self.config.confine && Confinement::check().is_ok(),
             leaving,
         }
     }

@@ -38,6 +38,8 @@ pub struct Config {
     /// The `rivetd` program, which hosts sessions.
     pub program: PathBuf,
     pub max_runs: usize,
+    /// Whether to confine commands where that is possible.
+    pub confine: bool,
     pub agents: agent::Settings,
 }
 
@@ -179,7 +181,7 @@ impl Worker {
         let hidden = self.config.private.iter().chain([&self.config.dir]).cloned().collect();
         let mut confinement = Confinement::new(hidden, vec![repository.git_dir()], scratch.into());
         confinement.network = network;
-        confinement
+        if self.config.confine { confinement } else { confinement.unenforced() }
     }
 }
 

@@ -6,3 +6,4 @@ mod generated;
 mod main_job;
 mod operator;
 mod tasks;
+mod worker;

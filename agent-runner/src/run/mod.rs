@@ -175,8 +175,8 @@ impl Run {
         let seen = self.seen();
         self.reporter.set_origin(self.chat.origin(seen.chat().progress.line)?);
         let wanted = self.activity.sent.is_some_and(|sent| seen.chat().messages.contains(&sent));
-        if self.chat.is_active() && !wanted {
-            // It may still be at a turn that was abandoned.
+        if self.chat.is_active() && (!wanted || self.activity.setup.is_some()) {
+            // A turn that was abandoned, or a setup command that was cut off, may still be running.
             self.chat.stop().await?;
             self.activity = Activity::default();
         }

@@ -107,6 +107,8 @@ impl Run {
         let (worktree, family) = (&self.worktree, self.family.clone());
         let confinement =
             self.worker.confinement(&worktree.repository, &worktree.home.join("scratch"), network);
+        self.activity.setup = Some(family.mark());
+        self.chat.mark_active(&self.activity)?;
         let mut script = Script::start(command, &worktree.path(), &confinement, &family)?;
         self.reporter.stream(Kind::Info, &format!("Setup: {}\n", condense(command, 1000)));
         let (mut printed, mut tail) = (0, String::new());
@@ -132,6 +134,7 @@ impl Run {
                 }
             }
         };
+        self.activity.setup = None;
         if !tail.is_empty() {
             self.reporter.output(Kind::Info, &format!("[… the end of {printed} bytes of output …]\n{tail}"));
         }

@@ -38,7 +38,8 @@ fn attempts(tool: &Declared, repo: &str, task: &TaskRef) -> Vec<Value> {
     let schema = json!(tool.definition.input_schema);
     let properties = schema["properties"].as_object().unwrap();
     let value = |name: &str| id_for(name, repo, task).unwrap_or_else(|| sample(name, &properties[name]));
-    let required: Vec<_> = schema["required"].as_array().into_iter().flatten().flat_map(Value::as_str).collect();
+    let required: Vec<_> =
+        schema["required"].as_array().into_iter().flatten().flat_map(Value::as_str).collect();
     let with_id = |id: &String| {
         let names = required.iter().copied().chain([id.as_str()]);
         Value::Object(names.map(|name| (name.into(), value(name))).collect::<Map<_, _>>())
