@@ -41,7 +41,7 @@ fn gist(input: &Value) -> String {
 }
 
 pub fn end(turn: TurnOutcome) -> End {
-    let agent::Usage { input_tokens, output_tokens, cost_usd, model } = turn.usage;
+    let agent::Usage { input_tokens, output_tokens, cost_usd, model, .. } = turn.usage;
     End {
         outcome: match turn.outcome {
             agent::Outcome::Done => Outcome::Done,
