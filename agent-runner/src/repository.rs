@@ -21,6 +21,8 @@ use crate::{
     },
 };
 
+/// In the clone: whether agents' git uses LFS. It is written anew for each checkout that has such files.
+pub(crate) const LFS_CONFIG: &str = "lfs.config";
 const ALL_BRANCHES: &str = "+refs/heads/*:refs/remotes/origin/*";
 
 #[derive(Clone, Debug)]
@@ -153,7 +155,7 @@ impl Repository {
         text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
         text.extend(ignores.map(|file| format!("[core]\nexcludesFile = \"{}\"\n", quoted(&file))));
         text.extend(email.is_none().then_some("[user]\nname = rivetd agent\nemail = rivetd@localhost\n"));
-        text.extend(git::HAS_LFS.then_some("[filter \"lfs\"]\nprocess = git-lfs filter-process\n"));
+        text += &format!("[include]\npath = {LFS_CONFIG}\n");
         disk::write(&config, text)?;
         let view = self.scratch()?;
         self.make_view(view.path(), &config)?;

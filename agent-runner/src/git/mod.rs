@@ -94,9 +94,8 @@ impl Git {
         let patience = Duration::from_secs(600);
         let git =
             Self { command, name, settings: 0, input: None, patience, limit: usize::MAX, limit_after: None };
-        let (filter, required) = if *HAS_LFS { ("git-lfs filter-process", "true") } else { ("", "false") };
-        let lfs = [("filter.lfs.process", filter), ("filter.lfs.required", required)];
-        let git = SETTINGS.into_iter().chain(lfs).fold(git, |git, (key, value)| git.config(key, value));
+        let git =
+            SETTINGS.into_iter().chain(lfs_filter()).fold(git, |git, (key, value)| git.config(key, value));
         git.config("core.bigFileThreshold", BIG_FILE.to_string()).author("rivetd", "rivetd@localhost")
     }
 
@@ -277,6 +276,17 @@ impl Drop for Group {
             _ = rustix::process::kill_process_group(leader, Signal::TERM);
         }
     }
+}
+
+/// Without git-lfs, its files are left as pointers, whatever the user's configuration requires.
+pub(crate) fn lfs_filter() -> [(&'static str, &'static str); 4] {
+    let command = |command| if *HAS_LFS { command } else { "" };
+    [
+        ("filter.lfs.process", command("git-lfs filter-process")),
+        ("filter.lfs.clean", command("git-lfs clean -- %f")),
+        ("filter.lfs.smudge", command("git-lfs smudge -- %f")),
+        ("filter.lfs.required", if *HAS_LFS { "true" } else { "false" }),
+    ]
 }
 
 pub fn failed(message: impl Into<String>) -> Failure {

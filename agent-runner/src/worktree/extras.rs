@@ -10,6 +10,7 @@ use super::Worktree;
 use crate::{
     disk,
     git::{self, HAS_LFS},
+    repository::LFS_CONFIG,
 };
 
 impl Worktree {
@@ -35,12 +36,17 @@ impl Worktree {
         if list.limit(1).run().await?.is_empty() {
             return Ok(());
         }
+        let settings =
+            git::lfs_filter().map(|(key, value)| format!("{} = {value}\n", key.replace("filter.lfs.", "")));
+        disk::write(
+            &self.repository.git_dir().join(LFS_CONFIG),
+            format!("[filter \"lfs\"]\n{}", settings.concat()),
+        )?;
         if !*HAS_LFS {
             return Err(git::failed("git-lfs is not installed on the worker"));
         }
         let pull = self.git("lfs").remote(remote).env("GIT_LFS_FORCE_PROGRESS", "1");
-        let pull = pull.config("filter.lfs.clean", "git-lfs clean -- %f");
-        pull.config("filter.lfs.smudge", "git-lfs smudge -- %f").args(["pull", "origin"]).run().await?;
+        pull.args(["pull", "origin"]).run().await?;
         // The files have other sizes now, which git takes for a change without reading them.
         self.forget_indexes();
         Ok(())

@@ -73,8 +73,8 @@ async fn always_holds_for_the_same_command_in_the_whole_task_and_in_no_other() {
     let chat = shop.client.call("create_chat", arguments).await;
     let prompt = shop.client.until(&task, "awaiting_input").await["chats"][1]["pendingPrompts"][0].clone();
     assert_eq!(prompt["text"], "Run: make b");
-    shop.cancel(&chat.into()).await;
     assert_eq!(shop.client.text(&task, "assistant").await, "yny");
+    shop.cancel(&chat.into()).await;
 
     let other = shop.create_task(script).await;
     answer(&shop, &other, "Run: make a", &["--deny"]).await;
