@@ -1,7 +1,7 @@
 //! The one thread that appends. It commits whatever is waiting as a group, and only then replies.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -22,6 +22,9 @@ const QUEUE_WEIGHT: usize = 64 << 20;
 const COMMANDS_WEIGHT: usize = 2 << 20;
 /// Small, because a command may have to wait for one batch of output.
 const OUTPUT_WEIGHT: usize = 768 << 10;
+
+const MANY_OUTPUTS: usize = 8;
+const MAX_PAUSE: Duration = Duration::from_micros(250);
 
 pub(crate) type Appends = Queue<Lanes>;
 
@@ -104,11 +107,18 @@ pub(crate) fn run(shared: &Shared) {
     let take = |lanes: &mut Lanes| {
         let mut batch = Vec::new();
         lanes.commands.take(COMMANDS_WEIGHT, &mut batch);
+        let commands = batch.len();
         lanes.output.take(OUTPUT_WEIGHT, &mut batch);
-        (!batch.is_empty()).then_some(batch)
+        (!batch.is_empty()).then_some((batch.len() - commands, batch))
     };
-    while let Some(batch) = shared.appends.next(Duration::MAX, take) {
+    while let Some((outputs, batch)) = shared.appends.next(Duration::MAX, take) {
+        let began = Instant::now();
         writer.settle(batch);
+        // Writers of output that were just answered are about to append again. Without a moment's wait for them,
+        // they split into two groups that take turns, and each group pays for a transaction.
+        if outputs >= MANY_OUTPUTS {
+            std::thread::sleep((began.elapsed() / 8).min(MAX_PAUSE));
+        }
     }
 }
 
