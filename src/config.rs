@@ -21,6 +21,7 @@ pub struct Config {
     pub server: Server,
     pub limits: commands::Limits,
     pub worker: Worker,
+    pub linear: Vec<integrations::linear::Settings>,
     permissions: agent::Permissions,
     providers: BTreeMap<String, agent::ProviderConfig>,
 }
@@ -55,7 +56,10 @@ impl Config {
             Err(error) if error.kind() == ErrorKind::NotFound && !required => String::new(),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        Self::parse(&text, |name| std::env::var(name).ok()).with_context(|| format!("in {}", path.display()))
+        let config = Self::parse(&text, |name| std::env::var(name).ok());
+        let mut config = config.with_context(|| format!("in {}", path.display()))?;
+        integrations::linear::Settings::add_environment(&mut config.linear);
+        Ok(config)
     }
 
     fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {

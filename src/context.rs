@@ -94,7 +94,11 @@ impl Context {
         let app = App::new(
             self.store().await?,
             bus.clone(),
-            commands::Settings { limits: self.config.limits, instance },
+            commands::Settings {
+                limits: self.config.limits,
+                instance,
+                linear: integrations::linear::Connections::new(&self.config.linear),
+            },
         );
         bus.connect(&app);
         organizations::bootstrap(&app, operator_email).await?;

@@ -35,6 +35,9 @@ pub struct LocalBus {
 /// The settings of a worker that keeps its files in `dir`.
 pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Config> {
     let mut private = vec![context.data.clone(), context.config_file.clone()];
+    for file in context.config.linear.iter().flat_map(|entry| entry.files()) {
+        private.push(std::path::absolute(file)?);
+    }
     if let Location::Sqlite(file) = &context.location
         && !file.starts_with(&context.data)
     {

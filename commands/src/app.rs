@@ -16,6 +16,7 @@ pub struct Settings {
     pub limits: Limits,
     /// Names this process in leases. A server keeps its name, so that after a crash it need not wait for its own.
     pub instance: String,
+    pub linear: integrations::linear::Connections,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -19,7 +19,7 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 
 /// The reactors that a server runs.
 pub(crate) fn all() -> Vec<Arc<dyn Reactor>> {
-    vec![]
+    vec![Arc::new(crate::linear::Outbox), Arc::new(crate::linear::Writer), Arc::new(crate::tasks::Waker)]
 }
 
 #[async_trait]
@@ -31,6 +31,11 @@ pub trait Reactor: Send + Sync + 'static {
 
     /// Every subject with something to do. It is asked all the time, so it must read an index.
     async fn pending(&self, actor: &Actor) -> Result<Vec<String>>;
+
+    /// Asked before the lease is taken, which costs writes. For a reactor that most events do not concern.
+    async fn has_work(&self, _actor: &Actor, _subject: &str) -> Result<bool> {
+        Ok(true)
+    }
 
     /// Does whatever is still to be done, which may be nothing. It can be cut off anywhere and run again. An
     /// error is retried with a growing pause, so a final failure is to be appended as the outcome instead.
@@ -58,7 +63,12 @@ impl App {
             let mut pause = FIRST_RETRY;
             while app.take_prompt(&lease) {
                 let actor = app.actor(org, Via::Server);
-                let reaction = app.holding(&lease, reactor.react(&actor, &subject));
+                let reaction = async {
+                    match reactor.has_work(&actor, &subject).await? {
+                        true => app.holding(&lease, reactor.react(&actor, &subject)).await,
+                        false => Ok(None),
+                    }
+                };
                 match app.stopping.run_until_cancelled(reaction).await {
                     Some(Err(failure)) => {
                         tracing::warn!(reactor = reactor.name(), subject, %failure, "will try again");

@@ -54,7 +54,7 @@ pub enum Code {
     RevisionConflict,
     /// The checkout has moved on since the preparation.
     StalePreparation,
-    /// That `operationId` was used with other inputs.
+    /// That `operationId`, or a Linear tool's `clientRequestId`, was used with other inputs.
     OperationMismatch,
     /// Another git operation or a merge of the task has not finished, or a sync waits to be continued.
     OperationRunning,
@@ -80,6 +80,8 @@ pub enum Code {
     ForgeNotConnected,
     /// The organisation has no working connection to Linear.
     LinearNotConnected,
+    /// Linear turned the request down. The message gives its reason.
+    LinearRefused,
     /// The forge or Linear asks us to slow down.
     UpstreamRateLimited,
     /// The database or a service is down or overloaded. Try again.

@@ -7,6 +7,7 @@ mod arguments;
 mod endpoint;
 mod handler;
 mod hosts;
+mod linear_webhook;
 mod rate;
 mod schema;
 mod tool;
@@ -15,6 +16,7 @@ mod tools;
 use axum::{Router, routing::post};
 use commands::App;
 pub use hosts::Hosts;
+pub use linear_webhook::router as linear_webhook;
 pub use tool::{Declared, Effect, Registry};
 pub use tools::registry;
 

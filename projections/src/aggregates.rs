@@ -1,8 +1,20 @@
 //! The list of all aggregates.
 
 use domain::{
-    calls::Calls, member::Member, organization::Organization, quota::Quota, receipt::Receipt, repo::Repo,
-    task::Task, token::Token, transcript::Transcript, worker::Worker,
+    calls::Calls,
+    discussion::Discussion,
+    linear::{intake::Intake, source::Source, write::Write},
+    member::Member,
+    organization::Organization,
+    pull_request::PullRequest,
+    quota::Quota,
+    receipt::Receipt,
+    repo::Repo,
+    task::Task,
+    token::Token,
+    transcript::Transcript,
+    watchers::Watchers,
+    worker::Worker,
 };
 
 use crate::{Projected, state::projected};
@@ -23,6 +35,12 @@ pub fn each_aggregate(each: &mut impl EachAggregate) {
     each.visit::<Receipt>();
     each.visit::<Quota>();
     each.visit::<Calls>();
+    each.visit::<PullRequest>();
+    each.visit::<Discussion>();
+    each.visit::<Source>();
+    each.visit::<Intake>();
+    each.visit::<Write>();
+    each.visit::<Watchers>();
 }
 
 projected!(Organization, "organizations");
@@ -32,3 +50,5 @@ projected!(Worker, "workers");
 projected!(Receipt, "receipts");
 projected!(Quota, "quotas");
 projected!(Calls, "call_traces");
+projected!(PullRequest, "pull_requests", unfinished);
+projected!(Watchers, "watchers", unfinished);

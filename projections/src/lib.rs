@@ -5,6 +5,8 @@
 //! the next start then rebuilds them.
 
 mod aggregates;
+pub mod discussion;
+pub mod linear;
 pub mod lookups;
 mod state;
 pub mod tasks;
@@ -47,7 +49,8 @@ impl Projector for Current {
             }
         }
 
-        let mut tables = Tables([lookups::TABLES, transcript::TABLES].concat());
+        let mut tables =
+            Tables([lookups::TABLES, transcript::TABLES, discussion::TABLES, linear::TABLES].concat());
         each_aggregate(&mut tables);
         tables.0
     }
@@ -80,5 +83,6 @@ impl Projector for Current {
         let (category, id) = split_stream(&event.stream);
         each_aggregate(&mut Fold(category, id, event, changes));
         lookups::note_token_use(event, changes);
+        linear::note_milestone(event, changes);
     }
 }

@@ -82,14 +82,14 @@ impl<A: Projected> State<A> {
 }
 
 /// Gives an aggregate a table. With `unfinished`, those whose intents lack an outcome can be selected by
-/// `AND unfinished = 1`.
+/// `AND unfinished = 1`. A function after that writes further rows.
 macro_rules! projected {
     ($aggregate:ty, $name:literal) => {
         impl $crate::Projected for $aggregate {
             const TABLE: &'static store::Table = &store::Table { name: $name, columns: &[], indexes: &[] };
         }
     };
-    ($aggregate:ty, $name:literal, unfinished) => {
+    ($aggregate:ty, $name:literal, unfinished $(, $more:path)?) => {
         impl $crate::Projected for $aggregate {
             const TABLE: &'static store::Table = &store::Table {
                 name: $name,
@@ -100,6 +100,10 @@ macro_rules! projected {
             fn columns(&self) -> Vec<store::Value> {
                 vec![domain::Aggregate::unfinished(self).into()]
             }
+
+            $(fn project_more(id: &str, event: &Self::Event, stored: &store::Event, changes: &mut store::Changes) {
+                $more(id, event, stored, changes);
+            })?
         }
     };
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod call;
+mod linear;
 mod member;
 mod org;
 mod out;
@@ -51,6 +52,8 @@ enum Command {
     #[command(subcommand)]
     Worker(worker::Command),
     #[command(subcommand)]
+    Linear(linear::Command),
+    #[command(subcommand)]
     Audit(audit::Command),
     /// Rebuild every projection from the log
     #[command(after_help = "Example:\n  rivetd replay")]
@@ -97,6 +100,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Member(command) => member::run(command, context).await?,
         Command::Org(command) => org::run(command, context).await?,
         Command::Worker(command) => worker::run(command, context).await?,
+        Command::Linear(command) => return linear::run(command, context).await,
         Command::Audit(command) => return audit::run(command, context).await,
         Command::Replay => audit::replay(context).await?,
         Command::Completions { shell } => {

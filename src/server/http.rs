@@ -29,6 +29,8 @@ pub async fn serve(listener: TcpListener, app: App, hosts: Hosts) {
     let probes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(app.clone());
     let router = hosts.guard(mcp_gateway::router(app.clone())).merge(probes);
+    // Signed, and often forwarded under a tunnel's name.
+    let router = router.merge(mcp_gateway::linear_webhook(app.clone()));
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     let stopping = app.stopping.clone().cancelled_owned();
     if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(stopping).await {

@@ -1,7 +1,7 @@
 //! Starting tasks and conversations, once for each `clientRequestId`.
 
 use domain::{
-    Aggregate, ChatId, Code, Failure, Name, RepoId, TaskId,
+    Aggregate, ChatId, Name, RepoId, TaskId,
     quota::{self, Quota},
     receipt::{Receipt, Request},
     task::{ChatText, Event, Status, Task, TaskText, branch_name, title_of},
@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    Caller, OrFail, Result, Stream, Tx, input, mint,
+    Caller, OrFail, Result, Stream, Tx, input,
+    linear::Link,
+    mint,
     workers::{self, Routing},
 };
 
@@ -54,46 +56,64 @@ pub struct Created {
 pub async fn create_task(caller: &Caller, request_id: Option<&str>, new: &NewTask) -> Result<Created> {
     input::text("prompt", &new.prompt)?;
     let base_branch = input::present(new.base_branch.as_deref());
-    let base_branch = &base_branch.map(|name| input::branch("baseBranch", name)).transpose()?;
-    let model = &input::optional_line("model", new.model.as_deref())?;
-    if new.linear_issue.is_some() {
-        caller.require_scope(Scope::LinearRead)?;
-    }
+    let checked = &NewTask {
+        base_branch: base_branch.map(|name| input::branch("baseBranch", name)).transpose()?,
+        model: input::optional_line("model", new.model.as_deref())?,
+        ..new.clone()
+    };
+    // A failure counts only once there is no receipt, so that a retry gets its task while Linear is down.
+    let link = &match &new.linear_issue {
+        Some(issue) => {
+            caller.require_scope(Scope::LinearRead)?;
+            Link::find(caller, issue).await.map(Some)
+        }
+        None => Ok(None),
+    };
 
     once(caller, "create_task", request_id, new, |tx| async move {
         caller.repo(new.repo).await?;
-        if new.linear_issue.is_some() {
-            return Err(Failure::new(
-                Code::LinearNotConnected,
-                "this organisation is not connected to Linear",
-            ));
-        }
-        let (id, chat, message) = (mint(), mint(), mint());
-        count_creation(caller, &tx, id).await?;
-        let (worker, provider) =
-            workers::place(caller, new.routing, new.provider.or(caller.member.provider)).await?;
-
-        let title = title_of(&new.prompt);
-        let mut task = tx.create::<Task>(id);
-        task.emit([Event::TaskCreated {
-            repo: new.repo,
-            creator: caller.user,
-            worker,
-            pinned: new.routing.worker_id.is_some(),
-            label: new.routing.label,
-            needs_approval: false,
-            text: TaskText {
-                branch: branch_name(&title, id),
-                title: title.clone(),
-                base_branch: base_branch.clone(),
-            },
-        }]);
-        let model = model.clone().or_else(|| default_model(caller, provider));
-        task.emit(Task::first_message(chat, provider, ChatText { title, model }, message));
-        tx.append::<Transcript>(id, transcript::Event::message(chat, message, &new.prompt));
-        Ok((task, chat))
+        begin(caller, &tx, checked, link.clone()?.as_ref()).await
     })
     .await
+}
+
+/// Starts the streams of a task whose arguments have been checked.
+pub(crate) async fn begin(
+    caller: &Caller,
+    tx: &Tx,
+    new: &NewTask,
+    link: Option<&Link>,
+) -> Result<(Stream<Task>, ChatId)> {
+    let (id, chat, message) = (mint(), mint(), mint());
+    count_creation(caller, tx, id).await?;
+    let (worker, provider) =
+        workers::place(caller, new.routing, new.provider.or(caller.member.provider)).await?;
+
+    let asking = link.filter(|link| link.from_linear).map(|link| &link.heading);
+    let title = match asking {
+        Some(issue) => title_of(&format!("{}: {}", issue.identifier, issue.title)),
+        None => title_of(&new.prompt),
+    };
+    let mut task = tx.create::<Task>(id);
+    task.emit([Event::TaskCreated {
+        repo: new.repo,
+        creator: caller.user,
+        worker,
+        pinned: new.routing.worker_id.is_some(),
+        label: new.routing.label,
+        needs_approval: asking.is_some(),
+        text: TaskText {
+            branch: branch_name(&title, id),
+            title: title.clone(),
+            base_branch: new.base_branch.clone(),
+        },
+    }]);
+    let model = new.model.clone().or_else(|| default_model(caller, provider));
+    task.emit(Task::first_message(chat, provider, ChatText { title, model }, message));
+    let introduced = link.inspect(|link| link.record(tx, id)).map(|link| link.heading.introduce(&new.prompt));
+    let prompt = introduced.as_ref().unwrap_or(&new.prompt);
+    tx.append::<Transcript>(id, transcript::Event::message(chat, message, prompt));
+    Ok((task, chat))
 }
 
 pub async fn create_chat(caller: &Caller, request_id: Option<&str>, new: &NewChat) -> Result<Created> {

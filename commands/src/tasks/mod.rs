@@ -5,6 +5,7 @@ mod control;
 mod create;
 mod output;
 mod read;
+mod watchers;
 
 pub use checkout::{FilePage, changes_in_full, checkout_of, list_changes, read_file};
 pub use control::{ChatState, abandon, answer, approve, archive, cancel, restore, send_message};
@@ -13,4 +14,5 @@ pub use output::{Entry, MAX_WAIT, Output, OutputQuery, Source, output};
 pub use read::{
     ChatView, PromptView, TaskList, TaskQuery, TaskSummary, TaskView, UsageView, get_task, list_tasks,
 };
-pub(crate) use {control::entries_for, output::words};
+pub use watchers::{WatchState, unwatch, watch};
+pub(crate) use {control::entries_for, create::begin, output::words, watchers::Waker};

@@ -11,7 +11,9 @@ use serde::Serialize;
 use crate::{
     Actor, Caller, OrFail, Result,
     fit::{BUDGET, Room},
-    input, workers,
+    input,
+    linear::{SourceView, source_of},
+    workers,
 };
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -42,6 +44,8 @@ pub struct TaskView {
     pub worker_online: Option<bool>,
     pub chats: Vec<ChatView>,
     pub usage: UsageView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceView>,
     /// Why the last turn failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -160,11 +164,21 @@ impl TaskView {
             None => actor.get::<domain::repo::Repo>(task.repo).await?.settings.default_branch,
             known => known.clone(),
         };
-        let summary = TaskSummary::new(id, task);
+        let (summary, source) = (TaskSummary::new(id, task), source_of(actor, id).await?);
         let error =
             task.last().filter(|_| summary.status == Status::Failed).and_then(|chat| chat.reason.clone());
         let (created_by, worker_id, usage) = (task.creator, task.worker, task.usage.into());
-        Ok(Self { summary, base_branch, created_by, worker_id, worker_online: None, chats, usage, error })
+        Ok(Self {
+            summary,
+            base_branch,
+            created_by,
+            worker_id,
+            worker_online: None,
+            chats,
+            usage,
+            source,
+            error,
+        })
     }
 
     /// Shortens prompts, which a person must see whole but a model need not, so that the result fits.

@@ -34,8 +34,11 @@ pub(crate) async fn place(
     }
     fleet.retain(|(_, worker, _)| worker.usable_by(caller.user) && !worker.draining);
     fleet.retain(|(_, worker, _)| routing.label.is_none_or(|label| worker.labels.contains(&label)));
-    // The command line works while the server is down: what it starts then waits in the queue.
-    if caller.metadata.via != Via::Cli || fleet.iter().any(|(.., presence)| presence.is_online()) {
+    // The command line works while the server is down: what it starts then waits in the queue. So does
+    // what a webhook starts, since nobody is there to try again.
+    if !matches!(caller.metadata.via, Via::Cli | Via::Webhook)
+        || fleet.iter().any(|(.., presence)| presence.is_online())
+    {
         fleet.retain(|(.., presence)| presence.is_online());
     }
     if fleet.is_empty() {

@@ -25,6 +25,10 @@ pub struct Task {
     pub chats: Vec<Chat>,
     /// The conversation whose run ended last.
     pub last_ended: Option<ChatId>,
+    /// How often all its conversations have come to a stop, and its status the last time.
+    #[serde(default)]
+    pub stops: u64,
+    pub stopped_as: Option<Status>,
     pub usage: Usage,
     pub created_at: Time,
     pub updated_at: Time,
@@ -186,6 +190,9 @@ impl Task {
             chat.inbox.drain(..spent);
             (chat.outcome, chat.reason) = (Some(outcome), reason.map(Into::into));
         });
+        if self.status().is_final() {
+            (self.stops, self.stopped_as) = (self.stops + 1, Some(self.status()));
+        }
     }
 }
 
@@ -222,6 +229,8 @@ impl Aggregate for Task {
             archived: false,
             chats: vec![],
             last_ended: None,
+            stops: 0,
+            stopped_as: None,
             usage: Usage::default(),
             created_at: at,
             updated_at: at,

@@ -14,7 +14,11 @@ use super::{
     http::{Api, Endpoint},
     webhook,
 };
-use crate::Secret;
+use crate::{
+    Secret,
+    http::{address, is_http},
+    settings::serves,
+};
 
 #[derive(Default)]
 pub struct Connections(Vec<Arc<Connection>>);
@@ -81,7 +85,7 @@ impl Connections {
     }
 
     fn of(&self, org: [&str; 2]) -> impl Iterator<Item = &Arc<Connection>> {
-        self.0.iter().filter(move |entry| org.iter().any(|key| key.to_lowercase() == entry.org))
+        self.0.iter().filter(move |entry| serves(&entry.org, org))
     }
 }
 
@@ -95,8 +99,7 @@ impl Connection {
             (Github, None) => "https://github.com",
             (_, Some(url)) => url.trim().trim_end_matches('/'),
         };
-        let bare = |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
-        let url = Url::parse(&format!("{url}/")).ok().filter(|url| is_http(url) && bare(url));
+        let url = address(&format!("{url}/"));
         let url = url.ok_or("url must look like https://git.example.com, with no user name or password")?;
         let login = match (&entry.token, entry.app_id, &entry.private_key) {
             (Some(token), None, None) => Login::Token(token.read("token")?),
@@ -112,7 +115,7 @@ impl Connection {
         let webhook_secret = entry.webhook_secret.as_ref().map(|secret| secret.read("webhook_secret"));
         Ok(Self {
             kind: entry.kind,
-            org: entry.org.trim().to_lowercase(),
+            org: entry.org.clone(),
             api: Api::new(entry.kind, &url)?,
             url,
             login,
@@ -142,10 +145,6 @@ impl Connection {
             over_http,
         })
     }
-}
-
-fn is_http(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https")
 }
 
 impl Hosted {

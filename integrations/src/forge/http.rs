@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -10,15 +9,14 @@ use bytes::Bytes;
 use domain::{Code, Failure, repo::Forge};
 use parking_lot::Mutex;
 use reqwest::{
-    Client, Method, StatusCode,
+    Method, StatusCode,
     header::{self, HeaderMap, HeaderValue},
-    redirect::Policy,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::Secret;
+use crate::{Secret, http::Service};
 
 const PAGE: usize = 100;
 const MAX_PAGES: usize = 100;
@@ -26,15 +24,12 @@ const MAX_CACHED_BYTES: usize = 16 << 20;
 
 pub struct Api {
     kind: Forge,
-    root: Url,
-    /// Made at the first request, since it loads the system's certificates.
-    client: OnceLock<Result<Client, String>>,
+    service: Service,
     memory: Mutex<Memory>,
 }
 
 #[derive(Default)]
 struct Memory {
-    paused_until: Option<Instant>,
     scarce_until: Option<Instant>,
     /// GitHub does not count a request that it answers with "not modified".
     cached: HashMap<Url, (HeaderValue, Bytes)>,
@@ -66,59 +61,28 @@ impl Api {
             _ => web.join("api/v1/"),
         };
         let root = root.map_err(|error| format!("url: {error}"))?;
-        Ok(Self { kind, root, client: OnceLock::new(), memory: Mutex::default() })
+        Ok(Self { kind, service: Service::new(kind, root), memory: Mutex::default() })
     }
 
     pub fn at(&self, path: &[&str], token: Secret) -> Endpoint<'_> {
-        let mut url = self.root.clone();
+        let mut url = self.service.root.clone();
         url.path_segments_mut().expect("an HTTP address has a path").pop_if_empty().extend(path);
         Endpoint { api: self, url, token }
     }
 
     /// Beside the REST API on Enterprise Server, and at the root of github.com's.
     pub fn graphql(&self, token: Secret) -> Endpoint<'_> {
-        Endpoint { api: self, url: self.root.join("../graphql").expect("a plain path"), token }
+        Endpoint { api: self, url: self.service.root.join("../graphql").expect("a plain path"), token }
     }
 
     pub fn has_requests_to_spare(&self) -> bool {
-        let memory = self.memory.lock();
-        memory.paused_until.max(memory.scarce_until).is_none_or(|until| until <= Instant::now())
+        self.service.rest_of_pause().is_none()
+            && self.memory.lock().scarce_until.is_none_or(|until| until <= Instant::now())
     }
 
     /// Sends nothing more for that long.
     pub fn pause(&self, wait: Duration) -> Failure {
-        self.memory.lock().paused_until = Some(Instant::now() + wait);
-        self.limited(wait)
-    }
-
-    fn limited(&self, wait: Duration) -> Failure {
-        Failure::new(Code::UpstreamRateLimited, format!("{} is limiting our requests", self.kind))
-            .hint(format!("Try again in {:.0} seconds.", wait.as_secs_f64().ceil()))
-    }
-
-    fn unavailable(&self, reason: impl std::fmt::Display) -> Failure {
-        Failure::new(
-            Code::Unavailable,
-            format!("{} at {} failed: {reason}", self.kind, self.root.authority()),
-        )
-    }
-
-    fn client(&self) -> Result<&Client, Failure> {
-        let build = || {
-            let origin = self.root.origin();
-            // A renamed repository redirects. The token goes along, so nowhere but to this forge.
-            let redirects = Policy::custom(move |hop| {
-                if hop.url().origin() == origin && hop.previous().len() < 5 {
-                    hop.follow()
-                } else {
-                    hop.stop()
-                }
-            });
-            let builder = Client::builder().user_agent(concat!("rivetd/", env!("CARGO_PKG_VERSION")));
-            let builder = builder.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(60));
-            builder.redirect(redirects).build().map_err(|error| error.to_string())
-        };
-        self.client.get_or_init(build).as_ref().map_err(|reason| self.unavailable(reason))
+        self.service.pause(wait)
     }
 
     /// Notes what the headers say of the rate limit, and how long to wait if this request was over it.
@@ -182,14 +146,9 @@ impl Endpoint<'_> {
 
     async fn request(&self, method: Method, body: Option<Value>) -> Result<Reply, Failure> {
         let api = self.api;
-        let (paused_until, cached) = {
-            let memory = api.memory.lock();
-            (memory.paused_until, memory.cached.get(&self.url).filter(|_| body.is_none()).cloned())
-        };
-        if let Some(wait) = paused_until.and_then(|until| until.checked_duration_since(Instant::now())) {
-            return Err(api.limited(wait));
-        }
-        let mut request = api.client()?.request(method, self.url.clone()).bearer_auth(self.token.expose());
+        let cached = api.memory.lock().cached.get(&self.url).filter(|_| body.is_none()).cloned();
+        let mut request =
+            api.service.client()?.request(method, self.url.clone()).bearer_auth(self.token.expose());
         if api.kind == Forge::Github {
             request = request.header(header::ACCEPT, "application/vnd.github+json");
             request = request.header("X-GitHub-Api-Version", "2022-11-28");
@@ -200,7 +159,7 @@ impl Endpoint<'_> {
         if let Some(body) = &body {
             request = request.json(body);
         }
-        let lost = |error: reqwest::Error| api.unavailable(root_cause(&error));
+        let lost = |error| api.service.lost(error);
         let response = request.send().await.map_err(lost)?;
         let (mut status, headers) = (response.status(), response.headers().clone());
         let mut received = response.bytes().await.map_err(lost)?;
@@ -208,7 +167,7 @@ impl Endpoint<'_> {
             return Err(api.pause(wait));
         }
         match (cached, headers.get(header::ETAG)) {
-            _ if status.is_server_error() => return Err(api.unavailable(status)),
+            _ if status.is_server_error() => return Err(api.service.unavailable(status)),
             (Some((_, cached)), _) if status == StatusCode::NOT_MODIFIED => {
                 (status, received) = (StatusCode::OK, cached);
             }
@@ -219,10 +178,6 @@ impl Endpoint<'_> {
         }
         Ok(Reply { status, kind: api.kind, body: received, token: self.token.clone() })
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl Reply {

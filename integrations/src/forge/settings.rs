@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use domain::repo::Forge;
 use serde::Deserialize;
 
-use crate::SecretSource;
+use crate::{
+    SecretSource,
+    settings::{Environment, default_org},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,23 +25,13 @@ pub struct Settings {
     pub webhook_secret: Option<SecretSource>,
 }
 
-fn default_org() -> String {
-    "default".into()
-}
-
 impl Settings {
     /// An entry for each forge that has a token or an app id in `RIVETD_GITHUB_*` or `RIVETD_GITEA_*`.
     pub fn from_environment() -> Result<Vec<Self>, String> {
         let mut entries = vec![];
         for (kind, prefix) in [(Forge::Github, "RIVETD_GITHUB"), (Forge::Gitea, "RIVETD_GITEA")] {
-            let value = |key: &str| {
-                let value = std::env::var(format!("{prefix}_{key}")).ok()?;
-                Some(value.trim().to_owned()).filter(|value| !value.is_empty())
-            };
-            let secret = |key: &str| match value(&format!("{key}_FILE")) {
-                Some(file) => Some(SecretSource::File { file: file.into() }),
-                None => value(key).map(|_| SecretSource::Variable { env: format!("{prefix}_{key}") }),
-            };
+            let variables = Environment(prefix);
+            let (value, secret) = (|key| variables.value(key), |key| variables.secret(key));
             let app_id = value("APP_ID").map(|id| id.parse()).transpose();
             let entry = Self {
                 kind,

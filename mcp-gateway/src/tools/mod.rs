@@ -1,8 +1,11 @@
 //! The tools, by subject.
 
 mod account;
+mod linear_reads;
+mod linear_writes;
 mod task_reads;
 mod task_writes;
+mod watching;
 
 use std::sync::LazyLock;
 
@@ -14,6 +17,9 @@ pub fn registry() -> &'static Registry {
         account::register(&mut registry);
         task_reads::register(&mut registry);
         task_writes::register(&mut registry);
+        linear_reads::register(&mut registry);
+        linear_writes::register(&mut registry);
+        watching::register(&mut registry);
         registry
     });
     &REGISTRY

@@ -109,6 +109,27 @@ pub enum Command {
         /// Turn it down instead
         #[arg(long)]
         reject: bool,
+        /// Decide as this member [default: the owner]
+        #[arg(long, value_name = "EMAIL")]
+        user: Option<String>,
+    },
+    /// Add to a task's team discussion, which its agents do not see
+    #[command(after_help = "Example:\n  rivetd task comment wt_06b3... 'I will review this tomorrow'")]
+    Comment {
+        id: Target,
+        /// The comment, or - to read it from stdin
+        text: String,
+        /// Write it as this member [default: the owner]
+        #[arg(long, value_name = "EMAIL")]
+        user: Option<String>,
+    },
+    /// Print a task's team discussion, with the comments on its Linear issue
+    #[command(after_help = "Example:\n  rivetd task discussion wt_06b3...")]
+    Discussion {
+        id: Target,
+        /// Older comments, as the page before says
+        #[arg(long)]
+        cursor: Option<String>,
     },
     /// End a task's runs when its worker is gone for good
     #[command(after_help = "Example:\n  rivetd task abandon wt_06b3...")]
@@ -141,6 +162,9 @@ pub struct Run {
     /// Run on a worker with this label
     #[arg(long)]
     pub label: Option<Name>,
+    /// Link it to this Linear issue, such as ENG-123
+    #[arg(long, value_name = "ISSUE")]
+    pub linear_issue: Option<String>,
     /// Start it as this member [default: the owner]
     #[arg(long, value_name = "EMAIL")]
     pub user: Option<String>,

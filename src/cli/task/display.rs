@@ -1,6 +1,9 @@
 //! Tasks as text for people.
 
-use commands::tasks::{TaskList, TaskSummary, TaskView};
+use commands::{
+    discussion::{CommentView, DiscussionView},
+    tasks::{TaskList, TaskSummary, TaskView},
+};
 use domain::{ChatId, checkout::Changes, task::PromptId};
 
 use crate::cli::out::{local, table};
@@ -33,6 +36,8 @@ pub fn task(task: &TaskView, program: &str) -> String {
         format!("Created: {}", local(task.summary.created_at)),
         format!("Tokens:  {} in, {} out{cost}", task.usage.input_tokens, task.usage.output_tokens),
     ];
+    let issue = task.source.as_ref().map(|source| &source.heading);
+    lines.extend(issue.map(|issue| format!("Issue:   {} {}", issue.identifier, issue.url)));
     lines.extend(task.error.as_ref().map(|error| format!("Error:   {error}")));
     for chat in &task.chats {
         lines.push(format!("\n{} ({}) is {}: {}", chat.chat_id, chat.provider, chat.status, chat.title));
@@ -45,6 +50,26 @@ pub fn task(task: &TaskView, program: &str) -> String {
         }
     }
     lines.join("\n")
+}
+
+pub fn discussion(DiscussionView { comments, next_cursor, warning }: &DiscussionView) -> String {
+    if let Some(warning) = warning {
+        eprintln!("The issue's newest comments may be missing: {}", warning.escape_debug());
+    }
+    let older = next_cursor.as_ref().map(|cursor| format!("For older ones, add: --cursor {cursor}\n"));
+    let parts = Vec::from_iter(older.into_iter().chain(comments.iter().map(comment)));
+    if parts.is_empty() { "No comments.".into() } else { parts.join("\n") }
+}
+
+/// Indented, so that its text cannot pass for another comment.
+pub fn comment(comment: &CommentView) -> String {
+    let place = match comment.delivery {
+        _ if comment.from_linear => " (in Linear)".into(),
+        Some(delivery) => format!(" (to Linear: {delivery})"),
+        None => String::new(),
+    };
+    let text: String = comment.text.lines().map(|line| format!("  {line}\n")).collect();
+    format!("{} {}{place}\n{text}", local(comment.at), comment.author.replace('\n', " "))
 }
 
 pub fn how_to_answer(program: &str, chat: ChatId, prompt: PromptId) -> String {

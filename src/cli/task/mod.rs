@@ -12,6 +12,7 @@ use args::{Run, Target};
 use commands::{
     Caller,
     admin::{repos, workers},
+    discussion,
     tasks::{self, NewTask, Source, TaskQuery},
     workers::Routing,
 };
@@ -25,7 +26,12 @@ use crate::context::Context;
 
 pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
     let out = context.out;
-    let member = if let Command::Run(run) = &command { run.user.as_deref() } else { None };
+    let member = match &command {
+        Command::Run(Run { user, .. }) | Command::Approve { user, .. } | Command::Comment { user, .. } => {
+            user.as_deref()
+        }
+        _ => None,
+    };
     let caller = &context.operator(member).await?;
     let summary = |task: tasks::TaskSummary| out.show(&task, || display::summary(&task));
     match command {
@@ -76,8 +82,16 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
         }
         Command::Archive { id } => summary(tasks::archive(caller, id.task(caller).await?.0).await?)?,
         Command::Restore { id } => summary(tasks::restore(caller, id.task(caller).await?.0).await?)?,
-        Command::Approve { id, reject } => {
+        Command::Approve { id, reject, .. } => {
             summary(tasks::approve(caller, id.task(caller).await?.0, !reject).await?)?
+        }
+        Command::Comment { id, text, .. } => {
+            let comment = discussion::post(caller, id.task(caller).await?.0, &or_stdin(text)?).await?;
+            out.show(&comment, || display::comment(&comment))?;
+        }
+        Command::Discussion { id, cursor } => {
+            let all = discussion::list(caller, id.task(caller).await?.0, cursor.as_deref()).await?;
+            out.show(&all, || display::discussion(&all))?;
         }
         Command::Abandon { id } => summary(tasks::abandon(caller, id.task(caller).await?.0).await?)?,
     }
@@ -95,9 +109,9 @@ async fn start(run: Run, caller: &Caller, context: &Context) -> Result<ExitCode>
         Some(name) => Some(workers::resolve(caller, name).await?),
         None => None,
     };
-    let Run { provider, model, base_branch, label, .. } = run;
+    let Run { provider, model, base_branch, label, linear_issue, .. } = run;
     let (prompt, routing) = (or_stdin(run.prompt)?, Routing { worker_id, label });
-    let new = NewTask { repo, prompt, provider, model, base_branch, routing, linear_issue: None };
+    let new = NewTask { repo, prompt, provider, model, base_branch, routing, linear_issue };
     let mut created = tasks::create_task(caller, run.request_id.as_deref(), &new).await?;
 
     let id = created.worktree_id;
