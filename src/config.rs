@@ -7,9 +7,10 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 /// `RIVETD_SECTION_KEY` sets each of these.
-const FROM_ENVIRONMENT: [(&str, &[&str]); 4] = [
+const FROM_ENVIRONMENT: [(&str, &[&str]); 5] = [
     ("limits", &["calls_per_minute", "task_creations_per_hour"]),
     ("permissions", &["allow", "deny", "allow_all"]),
+    ("retention", &["erase_archived_after"]),
     ("server", &["public_url", "allowed_hosts"]),
     ("worker", &["max_runs", "default_provider", "confine"]),
 ];
@@ -20,6 +21,7 @@ pub struct Config {
     pub database_url: Option<String>,
     pub server: Server,
     pub limits: commands::Limits,
+    pub retention: commands::history::Retention,
     pub worker: Worker,
     pub linear: Vec<integrations::linear::Settings>,
     permissions: agent::Permissions,

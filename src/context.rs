@@ -90,18 +90,25 @@ impl Context {
 
     /// Opens the store, giving an empty one its first organisation. `instance` names this process in leases.
     pub async fn open_as(&self, instance: String) -> Result<Opened> {
+        let opened = self.open_bare(instance).await?;
+        organizations::bootstrap(&opened.app, operator_email).await?;
+        Ok(opened)
+    }
+
+    /// The same, but an empty store stays empty.
+    pub async fn open_bare(&self, instance: String) -> Result<Opened> {
         let bus = Arc::new(LocalBus::new(self)?);
         let app = App::new(
             self.store().await?,
             bus.clone(),
             commands::Settings {
                 limits: self.config.limits,
+                retention: self.config.retention,
                 instance,
                 linear: integrations::linear::Connections::new(&self.config.linear),
             },
         );
         bus.connect(&app);
-        organizations::bootstrap(&app, operator_email).await?;
         Ok(Opened { app, bus })
     }
 

@@ -20,6 +20,7 @@ mod run;
 pub mod script;
 mod slots;
 pub mod text;
+mod upkeep;
 mod uplink;
 mod worker;
 pub mod worktree;

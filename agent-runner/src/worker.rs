@@ -100,6 +100,13 @@ impl Worker {
     pub async fn answer(&self, call: CheckoutCall) -> Result<Value, Failure> {
         let dir = &self.config.dir;
         match call {
+            CheckoutCall::DiffCheckpoint(request) => {
+                let _turn = self.questions.acquire().await;
+                reply(self.diff_checkpoint(&request).await)
+            }
+            CheckoutCall::EraseTask(request) => reply(self.erase(&request).await),
+            CheckoutCall::FreeCheckout(request) => reply(self.free_checkout(&request).await),
+            CheckoutCall::MakeCheckout(request) => reply(self.make_checkout(&request).await),
             CheckoutCall::ListChanges(request) => {
                 let _turn = self.questions.acquire().await;
                 reply(Worktree::open(dir, &request.checkout)?.changes(&request).await)

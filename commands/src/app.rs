@@ -14,6 +14,7 @@ const ADDRESS: &str = "address";
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub limits: Limits,
+    pub retention: crate::history::Retention,
     /// Names this process in leases. A server keeps its name, so that after a crash it need not wait for its own.
     pub instance: String,
     pub linear: integrations::linear::Connections,
@@ -80,7 +81,9 @@ impl App {
         let (app, notices) = (self.clone(), self.store.notices());
         async move {
             let reactors = futures::future::join_all(reactor::all().into_iter().map(|each| app.drive(each)));
-            let work = async { tokio::join!(app.wake_workers(notices), app.keep_tracing(), reactors) };
+            let indexing = app.store.follow_for_search();
+            let work =
+                async { tokio::join!(app.wake_workers(notices), app.keep_tracing(), reactors, indexing) };
             app.stopping.run_until_cancelled(work).await;
         }
     }

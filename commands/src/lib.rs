@@ -9,6 +9,7 @@ mod app;
 mod caller;
 pub mod discussion;
 pub mod fit;
+pub mod history;
 pub mod input;
 pub mod linear;
 pub mod reactor;

@@ -19,7 +19,13 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 
 /// The reactors that a server runs.
 pub(crate) fn all() -> Vec<Arc<dyn Reactor>> {
-    vec![Arc::new(crate::linear::Outbox), Arc::new(crate::linear::Writer), Arc::new(crate::tasks::Waker)]
+    vec![
+        Arc::new(crate::linear::Outbox),
+        Arc::new(crate::linear::Writer),
+        Arc::new(crate::tasks::Waker),
+        Arc::new(crate::history::Erasures),
+        Arc::new(crate::history::Expiry),
+    ]
 }
 
 #[async_trait]
@@ -64,7 +70,9 @@ impl App {
             while app.take_prompt(&lease) {
                 let actor = app.actor(org, Via::Server);
                 let reaction = async {
-                    match reactor.has_work(&actor, &subject).await? {
+                    match reactor.has_work(&actor, &subject).await?
+                        && !crate::history::is_held(&app, org, &subject).await?
+                    {
                         true => app.holding(&lease, reactor.react(&actor, &subject)).await,
                         false => Ok(None),
                     }

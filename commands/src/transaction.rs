@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use domain::{Aggregate, Code, Encoded, Failure, Time};
+use domain::{Aggregate, Code, Encoded, Failure, Metadata, Time, Via};
 use parking_lot::Mutex;
-use projections::Projected;
+use projections::{Cause, Projected, State};
 use store::{Expected, NewEvent, Priority, Write};
 
 use crate::{Actor, OrFail, Result, actor::missing};
@@ -107,8 +107,11 @@ impl Tx {
 
     /// The append succeeds only if the stream is still as it is now. Load each stream once.
     pub async fn load<A: Projected>(&self, id: A::Id) -> Result<Stream<A>> {
-        let (revision, state) = self.0.actor.state::<A>(id).await?;
-        Ok(self.track(id, revision, state))
+        let Some(mut row) = self.0.actor.view::<State<A>>(&id.to_string()).await? else {
+            return Ok(self.create(id));
+        };
+        let causes = std::mem::take(&mut row.causes);
+        Ok(Stream { causes, ..self.track(id, row.revision, row.into_state()?) })
     }
 
     /// A stream whose id was just minted.
@@ -118,13 +121,13 @@ impl Tx {
 
     /// Appends events that depend on nothing in their own stream.
     pub fn append<A: Aggregate>(&self, id: A::Id, events: impl IntoIterator<Item = A::Event>) {
-        let events = events.into_iter().map(|event| self.encode(&event)).collect();
+        let events = events.into_iter().map(|event| self.encode(&event, None)).collect();
         self.write(A::stream(id), Expected::Any, events);
     }
 
     fn track<A: Projected>(&self, id: A::Id, revision: u64, state: Option<A>) -> Stream<A> {
         self.write(A::stream(id), Expected::Exactly(revision), vec![]);
-        Stream { tx: self.clone(), id, revision, state }
+        Stream { tx: self.clone(), id, revision, state, causes: vec![] }
     }
 
     fn write(&self, stream: String, expected: Expected, events: Vec<NewEvent>) {
@@ -135,9 +138,16 @@ impl Tx {
         }
     }
 
-    fn encode(&self, event: &impl serde::Serialize) -> NewEvent {
+    fn encode(&self, event: &impl serde::Serialize, cause: Option<&Cause>) -> NewEvent {
         let Encoded { kind, version, data, text } = Encoded::new(event);
-        let metadata = serde_json::to_string(&self.0.actor.metadata).expect("metadata is plain data");
+        let metadata = match (self.0.actor.metadata, cause) {
+            // Workers and the server do nothing unasked.
+            (own @ Metadata { via: Via::Worker | Via::Server, causation: None, .. }, Some(cause)) => {
+                Metadata { correlation: cause.correlation, causation: Some(cause.event), ..own }
+            }
+            (own, _) => own,
+        };
+        let metadata = serde_json::to_string(&metadata).expect("metadata is plain data");
         NewEvent { id: uuid::Uuid::now_v7(), kind, version, time: self.0.now, metadata, data, text }
     }
 }
@@ -148,6 +158,7 @@ pub struct Stream<A: Projected> {
     pub id: A::Id,
     pub revision: u64,
     pub state: Option<A>,
+    causes: Vec<Cause>,
 }
 
 impl<A: Projected> Stream<A> {
@@ -162,11 +173,14 @@ impl<A: Projected> Stream<A> {
     /// Returns whether there was anything to emit.
     pub fn emit(&mut self, events: impl IntoIterator<Item = A::Event>) -> bool {
         let before = self.revision;
-        let applied = events.into_iter().inspect(|event| {
-            A::evolve(&mut self.state, event, self.tx.now());
+        let applied = events.into_iter().map(|event| {
+            A::evolve(&mut self.state, &event, self.tx.now());
             self.revision += 1;
+            let chat = A::conversation(&event);
+            let concerns = |cause: &&Cause| chat.zip(cause.chat).is_none_or(|(one, other)| one == other);
+            self.tx.encode(&event, self.causes.iter().rfind(concerns))
         });
-        self.tx.append::<A>(self.id, applied);
+        self.tx.write(A::stream(self.id), Expected::Any, applied.collect());
         self.revision > before
     }
 }

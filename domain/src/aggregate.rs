@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::Time;
+use crate::{ChatId, TaskId, Time};
 
 /// The state that one stream's events fold into.
 pub trait Aggregate: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -26,6 +26,17 @@ pub trait Aggregate: Clone + Debug + Serialize + DeserializeOwned + Send + Sync 
     /// Whether an intent still waits for its outcome, so that a reactor or a worker has something to do.
     fn unfinished(&self) -> bool {
         false
+    }
+
+    /// What is left of the state of a task's stream once the task is erased. It must not depend on any text, since
+    /// a replay folds the events without theirs.
+    fn erased(self, _task: TaskId) -> Option<Self> {
+        None
+    }
+
+    /// The one conversation that an event concerns. Only a request about that one, or about none, can cause it.
+    fn conversation(_event: &Self::Event) -> Option<ChatId> {
+        None
     }
 
     fn evolve(state: &mut Option<Self>, event: &Self::Event, at: Time) {

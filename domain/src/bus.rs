@@ -88,6 +88,8 @@ pub struct Orders {
     /// The commit that the checkout was made from, once the worker has reported [`Prepared`].
     pub base: Option<Sha>,
     pub archived: bool,
+    /// For a fork, where its first checkout comes from.
+    pub origin: Option<crate::upkeep::Origin>,
     pub chats: Vec<ChatOrders>,
 }
 

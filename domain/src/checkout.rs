@@ -3,11 +3,19 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{RepoId, Sha, TaskId, bus::calls};
+use crate::{
+    RepoId, Sha, TaskId,
+    bus::calls,
+    upkeep::{DiffCheckpoint, EraseTask, FreeCheckout, Freed, MakeCheckout},
+};
 
 calls! {
     /// From the server to a worker.
     CheckoutCall {
+        DiffCheckpoint -> Changes,
+        EraseTask -> (),
+        FreeCheckout -> Freed,
+        MakeCheckout -> (),
         ListChanges -> Changes,
         ReadFile -> FileText,
     }

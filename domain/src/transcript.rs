@@ -80,6 +80,10 @@ impl Aggregate for Transcript {
             *progress = Progress { reports: progress.reports + 1, line };
         }
     }
+
+    fn erased(self, _: TaskId) -> Option<Self> {
+        Some(self)
+    }
 }
 
 impl Transcript {

@@ -3,6 +3,8 @@
 use domain::{
     calls::Calls,
     discussion::Discussion,
+    draft::Draft,
+    erasure::Erasure,
     linear::{intake::Intake, source::Source, write::Write},
     member::Member,
     organization::Organization,
@@ -32,9 +34,11 @@ pub fn each_aggregate(each: &mut impl EachAggregate) {
     each.visit::<Worker>();
     each.visit::<Task>();
     each.visit::<Transcript>();
+    each.visit::<Erasure>();
     each.visit::<Receipt>();
     each.visit::<Quota>();
     each.visit::<Calls>();
+    each.visit::<Draft>();
     each.visit::<PullRequest>();
     each.visit::<Discussion>();
     each.visit::<Source>();
@@ -50,5 +54,6 @@ projected!(Worker, "workers");
 projected!(Receipt, "receipts");
 projected!(Quota, "quotas");
 projected!(Calls, "call_traces");
+projected!(Draft, "drafts");
 projected!(PullRequest, "pull_requests", unfinished);
 projected!(Watchers, "watchers", unfinished);

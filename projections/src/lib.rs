@@ -5,10 +5,14 @@
 //! the next start then rebuilds them.
 
 mod aggregates;
+pub mod audit;
 pub mod discussion;
+pub mod history;
 pub mod linear;
 pub mod lookups;
+pub mod past;
 mod state;
+pub mod stats;
 pub mod tasks;
 pub mod transcript;
 
@@ -17,11 +21,11 @@ use std::sync::Arc;
 pub use aggregates::{EachAggregate, each_aggregate};
 use domain::{Encoded, Unreadable, split_stream};
 use serde::de::DeserializeOwned;
-pub use state::{Projected, State};
+pub use state::{Cause, Projected, State};
 use store::{Changes, Event, Projector, Table};
 
 pub fn projectors() -> Vec<Arc<dyn Projector>> {
-    vec![Arc::new(Current)]
+    vec![Arc::new(Current), Arc::new(history::History)]
 }
 
 pub fn decode<E: DeserializeOwned>(event: &Event) -> Result<E, Unreadable> {
@@ -76,6 +80,10 @@ impl Projector for Current {
             fn visit<A: Projected>(&mut self) {
                 if self.0 == A::CATEGORY {
                     State::<A>::project(self.1, self.2, self.3);
+                } else if self.2.kind == store::TEXT_ERASED
+                    && self.2.erases().contains(&format!("{}-{}", A::CATEGORY, self.1))
+                {
+                    State::<A>::erase(self.1, self.3);
                 }
             }
         }

@@ -72,7 +72,10 @@ impl Projected for Source {
 }
 
 pub(crate) fn note_milestone(event: &Event, changes: &mut Changes) {
-    if is_milestone(&event.kind) {
+    if event.kind == store::TEXT_ERASED {
+        // The task no longer knows its issue.
+        changes.delete::<Milestones>(split_stream(&event.stream).1.into());
+    } else if is_milestone(&event.kind) {
         let position = event.position;
         amend(split_stream(&event.stream).1, changes, move |row| {
             (row.latest, row.unreported) = (position, true)

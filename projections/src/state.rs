@@ -2,9 +2,10 @@
 //!
 //! Decisions and reads both load it, so neither costs more as history grows, and there is no cache to go stale.
 
-use domain::{Aggregate, Code, Failure};
+use domain::{Aggregate, ChatId, Code, Failure, Metadata, Via};
 use serde::{Deserialize, Serialize};
 use store::{Changes, Event, Store, Table, Value, View};
+use uuid::Uuid;
 
 /// An aggregate with a table for its states.
 pub trait Projected: Aggregate {
@@ -28,6 +29,17 @@ pub struct State<A: Projected> {
     /// Why one of its events could not be read. The state is then unknown, so it is never used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fault: Option<String>,
+    /// While it is unfinished, the latest request about each conversation, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
+}
+
+/// An event that the server or a worker has yet to answer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub chat: Option<ChatId>,
+    pub event: Uuid,
+    pub correlation: Uuid,
 }
 
 impl<A: Projected> View for State<A> {
@@ -45,13 +57,36 @@ impl<A: Projected> State<A> {
             A::project_more(id, event, stored, changes);
         }
         let (key, revision, time) = (id.to_owned(), stored.revision, stored.time);
+        // Intents are found by a column, so the busiest streams, which have none, are spared this.
+        let request = event.as_ref().ok().filter(|_| !A::TABLE.columns.is_empty()).and_then(|event| {
+            let Metadata { via, correlation, .. } = serde_json::from_str(&stored.metadata).ok()?;
+            Some((via, Cause { chat: A::conversation(event), event: stored.id, correlation }))
+        });
         changes.update(id.to_owned(), move |row: &mut Option<Self>| {
-            let row = row.get_or_insert(Self { id: key, revision, state: None, fault: None });
+            let row = row.get_or_insert(Self { id: key, revision, state: None, fault: None, causes: vec![] });
             row.revision = revision;
             match event {
                 _ if row.fault.is_some() => {}
                 Ok(event) => A::evolve(&mut row.state, &event, time),
                 Err(error) => (row.state, row.fault) = (None, Some(format!("revision {revision}: {error}"))),
+            }
+            match request {
+                _ if !row.state.as_ref().is_some_and(A::unfinished) => row.causes.clear(),
+                Some((via, cause)) if row.causes.is_empty() || !matches!(via, Via::Worker | Via::Server) => {
+                    row.causes.retain(|earlier| earlier.chat != cause.chat);
+                    row.causes.push(cause);
+                }
+                _ => {}
+            }
+        });
+    }
+
+    pub(crate) fn erase(id: &str, changes: &mut Changes) {
+        let Ok(task) = id.parse() else { return };
+        changes.update(id.to_owned(), move |row: &mut Option<Self>| {
+            if let Some(row) = row {
+                row.state = row.state.take().and_then(|state| state.erased(task));
+                row.causes.clear();
             }
         });
     }

@@ -2,12 +2,17 @@
 
 mod agent;
 mod audit;
+mod backup;
 mod call;
+mod gc;
+mod history;
 mod linear;
 mod member;
 mod org;
 mod out;
 pub mod repo;
+mod search;
+mod stats;
 mod task;
 pub mod token;
 mod worker;
@@ -55,6 +60,12 @@ enum Command {
     Linear(linear::Command),
     #[command(subcommand)]
     Audit(audit::Command),
+    History(history::Args),
+    Search(search::Args),
+    Stats(stats::Args),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Gc(gc::Args),
     /// Rebuild every projection from the log
     #[command(after_help = "Example:\n  rivetd replay")]
     Replay,
@@ -102,6 +113,12 @@ async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Worker(command) => worker::run(command, context).await?,
         Command::Linear(command) => return linear::run(command, context).await,
         Command::Audit(command) => return audit::run(command, context).await,
+        Command::History(args) => history::run(args, context).await?,
+        Command::Search(args) => search::run(args, context).await?,
+        Command::Stats(args) => stats::run(args, context).await?,
+        Command::Backup(args) => backup::backup(args, context).await?,
+        Command::Restore(args) => backup::restore(args, context).await?,
+        Command::Gc(args) => gc::run(args, context).await?,
         Command::Replay => audit::replay(context).await?,
         Command::Completions { shell } => {
             let mut script = vec![];

@@ -96,3 +96,18 @@ pub fn progress(doing: &'static str) -> impl Fn(u64, u64) + Send + Sync + 'stati
         bar.set_position(done);
     }
 }
+
+/// The same, when the total is not known.
+pub fn counter(doing: &'static str, unit: &'static str) -> impl Fn(u64) + Send + Sync + 'static {
+    let bar = spinner(doing).with_prefix(unit);
+    let style = ProgressStyle::with_template("{msg} {spinner} {human_pos} {prefix}, {elapsed}");
+    bar.set_style(style.expect("the template is valid"));
+    move |done| bar.set_position(done)
+}
+
+/// Shows that something is going on, until it is dropped.
+pub fn spinner(doing: &'static str) -> ProgressBar {
+    let bar = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(std::time::Duration::from_millis(120));
+    bar
+}

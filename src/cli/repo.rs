@@ -138,6 +138,11 @@ pub async fn add_unless_known(caller: &Caller, source: &str) -> Result<()> {
     Ok(())
 }
 
+pub async fn resolve_given(caller: &Caller, wanted: Option<String>) -> Result<Option<RepoId>> {
+    let Some(wanted) = wanted else { return Ok(None) };
+    resolve(caller, &wanted).await.map(Some)
+}
+
 /// By id, name, URL, or a path inside it.
 pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
     let by_name = repos::resolve(caller, wanted).await;

@@ -14,11 +14,13 @@ use crate::{Error, Event, Kind, Projector, Result, TEXT_OMITTED, Table, Value, V
 pub struct Changes {
     org: Arc<str>,
     tables: Vec<(TypeId, Box<dyn Pending>)>,
+    /// What follows from these changes, and is resolved after them.
+    after: Option<Box<Changes>>,
 }
 
 /// A row's key and its organisation.
 type Key = (String, Arc<str>);
-type Change<V> = Box<dyn FnOnce(&mut Option<V>) + Send>;
+type Change<V> = Box<dyn FnOnce(&mut Option<V>, &mut Changes) + Send>;
 
 enum Slot<V> {
     Known(Option<V>),
@@ -38,8 +40,24 @@ impl Changes {
     pub fn update<V: View>(&mut self, key: String, change: impl FnOnce(&mut Option<V>) + Send + 'static) {
         match self.slot(key) {
             Slot::Known(row) => change(row),
+            Slot::Waiting(changes) => changes.push(Box::new(|row, _| change(row))),
+        }
+    }
+
+    /// Like [`Self::update`], for a change that leads to others, such as to a sum over many rows. Those must be in
+    /// tables that are changed in no other way, and are ordered only among those that follow from one row.
+    pub fn update_and<V: View>(
+        &mut self,
+        key: String,
+        change: impl FnOnce(&mut Option<V>, &mut Changes) + Send + 'static,
+    ) {
+        let mut after = self.after.take().unwrap_or_default();
+        after.org = self.org.clone();
+        match self.slot(key) {
+            Slot::Known(row) => change(row, &mut after),
             Slot::Waiting(changes) => changes.push(Box::new(change)),
         }
+        self.after = Some(after);
     }
 
     /// The organisation of the event being projected.
@@ -68,14 +86,29 @@ impl Changes {
 
     /// Loads the rows that changes wait for, from the tables whose names have this prefix.
     pub(crate) fn resolve(self, conn: &mut dyn Conn, prefix: &str) -> Result<Vec<Edits>> {
-        let tables = self.tables.into_iter().map(|(_, pending)| {
-            let wanted = pending.wanted();
+        self.finish(prefix, |name, wanted| {
             let mut docs = vec![None; wanted.len()];
-            let name = format!("{prefix}{}", pending.table().name);
-            conn.docs(&name, &wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
-            Ok(Edits { table: pending.table(), name, rows: pending.finish(docs)? })
-        });
-        tables.collect()
+            conn.docs(name, wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
+            Ok(docs)
+        })
+    }
+
+    fn finish(
+        mut self,
+        prefix: &str,
+        mut load: impl FnMut(&str, &[(Option<&str>, &str)]) -> Result<Vec<Option<String>>>,
+    ) -> Result<Vec<Edits>> {
+        let mut edits = vec![];
+        while !self.tables.is_empty() {
+            let mut after = self.after.take().unwrap_or_default();
+            for (_, pending) in self.tables {
+                let (table, name) = (pending.table(), format!("{prefix}{}", pending.table().name));
+                let docs = load(&name, &pending.wanted())?;
+                edits.push(Edits { table, name, rows: pending.finish(docs, &mut after)? });
+            }
+            self = *after;
+        }
+        Ok(edits)
     }
 }
 
@@ -86,7 +119,7 @@ trait Pending: Any + Send {
     fn table(&self) -> &'static Table;
     fn wanted(&self) -> Vec<(Option<&str>, &str)>;
     /// `docs` answers `wanted`, in order.
-    fn finish(self: Box<Self>, docs: Vec<Option<String>>) -> Result<Vec<(Key, Edit)>>;
+    fn finish(self: Box<Self>, docs: Vec<Option<String>>, after: &mut Changes) -> Result<Vec<(Key, Edit)>>;
 }
 
 impl<V: View> Pending for Slots<V> {
@@ -99,7 +132,7 @@ impl<V: View> Pending for Slots<V> {
         waiting.map(|((key, org), _)| (Some(&**org), &**key)).collect()
     }
 
-    fn finish(self: Box<Self>, docs: Vec<Option<String>>) -> Result<Vec<(Key, Edit)>> {
+    fn finish(self: Box<Self>, docs: Vec<Option<String>>, after: &mut Changes) -> Result<Vec<(Key, Edit)>> {
         let mut docs = docs.into_iter();
         let mut edits = Vec::with_capacity(self.len());
         for (key, slot) in *self {
@@ -109,7 +142,8 @@ impl<V: View> Pending for Slots<V> {
                     let before = docs.next().flatten();
                     let mut row = before.as_deref().map(parse::<V>).transpose()?;
                     let columns = row.as_ref().map(V::columns);
-                    changes.into_iter().for_each(|change| change(&mut row));
+                    after.org.clone_from(&key.1);
+                    changes.into_iter().for_each(|change| change(&mut row, after));
                     let edit = Edit::to(row.as_ref(), columns)?;
                     if edit.doc == before {
                         continue;
@@ -194,10 +228,12 @@ impl Memory {
     pub fn apply(&mut self, projectors: &[Arc<dyn Projector>], org: &str, events: &[Event]) -> Result<()> {
         let mut changes = Changes::default();
         events.iter().for_each(|event| changes.project(projectors, org, event));
-        for (_, pending) in changes.tables {
-            let rows = self.tables.entry(pending.table().name).or_default();
-            let docs = pending.wanted().iter().map(|(_, key)| rows.get(*key).cloned()).collect();
-            for ((key, _), edit) in pending.finish(docs)? {
+        let edits = changes.finish("", |name, wanted| {
+            Ok(wanted.iter().map(|(_, key)| self.tables.get(name)?.get(*key).cloned()).collect())
+        })?;
+        for Edits { table, rows: edits, .. } in edits {
+            let rows = self.tables.entry(table.name).or_default();
+            for ((key, _), edit) in edits {
                 match edit.doc {
                     Some(doc) => rows.insert(key, doc),
                     None => rows.remove(&key),

@@ -40,6 +40,13 @@ impl Store {
         Ok(events)
     }
 
+    /// The events at these positions, of which there may be a few thousand, in rising order.
+    pub async fn read_positions(&self, org: &str, positions: &[u64]) -> Result<Vec<Event>> {
+        let (marks, numbers) = list(positions.to_vec());
+        self.events(org, None, format!("position IN ({marks}) ORDER BY position"), numbers, positions.len())
+            .await
+    }
+
     pub async fn read_log(&self, org: &str, after_position: u64, limit: usize) -> Result<Vec<Event>> {
         let rest = "position > ? ORDER BY position LIMIT ?";
         self.events(org, None, rest.into(), vec![after_position, limit as u64], limit).await

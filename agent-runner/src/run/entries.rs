@@ -41,7 +41,7 @@ fn gist(input: &Value) -> String {
 }
 
 pub fn end(turn: TurnOutcome) -> End {
-    let agent::Usage { input_tokens, output_tokens, cost_usd, model, .. } = turn.usage;
+    let agent::Usage { input_tokens, output_tokens, cost_usd, model, tool_calls } = turn.usage;
     End {
         outcome: match turn.outcome {
             agent::Outcome::Done => Outcome::Done,
@@ -53,6 +53,7 @@ pub fn end(turn: TurnOutcome) -> End {
         usage: Usage {
             input_tokens,
             output_tokens,
+            tool_calls,
             cost_micros: cost_usd.map(|usd| (usd * 1e6).round() as u64),
         },
         checkpoint: None,

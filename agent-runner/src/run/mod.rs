@@ -20,6 +20,7 @@ use domain::{
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::prepare::READY;
 use self::reporter::Reporter;
 use crate::{
     Worker,

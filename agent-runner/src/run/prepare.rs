@@ -20,7 +20,7 @@ use crate::{
 
 /// In the task's folder: where its branch began, and that its checkout has all that an agent needs.
 const BASE: &str = "base.json";
-const READY: &str = "ready";
+pub(crate) const READY: &str = "ready";
 /// Beyond this, only the end of the setup command's output is kept.
 const SETUP_OUTPUT: usize = 256 << 10;
 const SETUP_TAIL: usize = 4000;
@@ -30,6 +30,9 @@ impl Run {
         let (seen, worktree, worker) = (self.seen(), self.worktree.clone(), self.worker.clone());
         let (orders, home) = (&seen.orders, &worktree.home);
         let _lock = worktree.lock().await?;
+        if let Some(origin) = orders.origin {
+            worker.fork_checkout(&worktree, origin).await?;
+        }
         let reported =
             orders.base.zip(orders.base_branch.clone()).map(|(commit, branch)| Tip { branch, commit });
         let saved = disk::load::<Tip>(&home.join(BASE))?;

@@ -74,6 +74,18 @@ pub async fn list(caller: &Caller) -> Result<Vec<TokenView>> {
     futures::future::try_join_all(tokens.map(|(id, token)| view(caller, id, token))).await
 }
 
+/// The token that an owner means by its id, its name or its very secret. It may have been revoked.
+pub async fn resolve(caller: &Caller, wanted: &str) -> Result<TokenId> {
+    caller.require_owner()?;
+    if !wanted.trim().starts_with("rvp_") {
+        return Ok(super::pick("token", wanted, caller.all::<Token>().await?, |token| &token.name)?.0);
+    }
+    let found = caller.view(domain::Digest::of(wanted.trim()).as_str()).await?;
+    found
+        .map(|projections::lookups::TokenOfHash(id)| id)
+        .ok_or_else(|| domain::Failure::not_found("that token"))
+}
+
 pub async fn revoke(caller: &Caller, id: TokenId) -> Result<TokenView> {
     caller.require_person()?;
     let decide =

@@ -18,8 +18,8 @@ const MAX_DIFF_BYTES: usize = 40_000;
 const MAX_CHARACTERS: usize = 40_000;
 /// More than ever fit a result.
 const MAX_FILES: usize = 600;
-const MAX_FULL_DIFF_BYTES: usize = 16_000_000;
-const MAX_FULL_FILES: usize = 100_000;
+pub(crate) const MAX_FULL_DIFF_BYTES: usize = 16_000_000;
+pub(crate) const MAX_FULL_FILES: usize = 100_000;
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

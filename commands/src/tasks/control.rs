@@ -75,6 +75,10 @@ pub async fn archive(caller: &Caller, id: TaskId) -> Result<TaskSummary> {
 }
 
 pub async fn restore(caller: &Caller, id: TaskId) -> Result<TaskSummary> {
+    let task = caller.task(id).await?;
+    if task.freed && !task.restore()?.is_empty() {
+        crate::history::bring_back(caller, id, &task).await?;
+    }
     summarised(caller, id, Task::restore).await
 }
 

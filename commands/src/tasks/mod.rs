@@ -15,4 +15,10 @@ pub use read::{
     ChatView, PromptView, TaskList, TaskQuery, TaskSummary, TaskView, UsageView, get_task, list_tasks,
 };
 pub use watchers::{WatchState, unwatch, watch};
-pub(crate) use {control::entries_for, create::begin, output::words, watchers::Waker};
+pub(crate) use {
+    checkout::{MAX_FULL_DIFF_BYTES, MAX_FULL_FILES},
+    control::entries_for,
+    create::{begin, count_creation, once},
+    output::words,
+    watchers::Waker,
+};

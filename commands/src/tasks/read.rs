@@ -25,6 +25,11 @@ pub struct TaskSummary {
     pub branch: String,
     pub status: Status,
     pub archived: bool,
+    /// Present when its text has been erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erased: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<crate::history::ForkedFrom>,
     pub created_at: Time,
     pub updated_at: Time,
 }
@@ -136,6 +141,8 @@ impl TaskSummary {
             branch: task.branch.clone(),
             status: task.status(),
             archived: task.archived,
+            erased: task.erased.then_some(true),
+            forked_from: task.fork.as_deref().map(Into::into),
             created_at: task.created_at,
             updated_at: task.updated_at,
         }
@@ -195,7 +202,7 @@ impl TaskView {
 }
 
 impl From<Usage> for UsageView {
-    fn from(Usage { input_tokens, output_tokens, cost_micros }: Usage) -> Self {
+    fn from(Usage { input_tokens, output_tokens, cost_micros, .. }: Usage) -> Self {
         Self { input_tokens, output_tokens, cost_usd: cost_micros.map(|micros| micros as f64 / 1e6) }
     }
 }

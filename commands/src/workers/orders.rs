@@ -12,7 +12,7 @@ use projections::transcript::Said;
 use serde_json::{Value, json};
 
 use super::{presence, reports};
-use crate::{Actor, App, OrFail, Result, tasks};
+use crate::{Actor, App, OrFail, Result, history, tasks};
 
 /// The rest of a longer queue is listed once these are done.
 const MAX_AGENDA: usize = 10_000;
@@ -36,8 +36,9 @@ impl App {
             }
             ServerCall::GetOrders(call) => json!(orders(actor, call.task).await?),
             ServerCall::GetMessage(call) => {
-                own_task(actor, call.task).await?;
-                json!(tasks::words(actor, call.task, Said::Message(call.message)).await?)
+                let task = own_task(actor, call.task).await?;
+                let text = tasks::words(actor, call.task, Said::Message(call.message)).await?;
+                json!(history::with_recap(actor, call.task, &task, call.message, text).await?)
             }
             ServerCall::GetRemote(call) => json!(remote(actor, call.task).await?),
             ServerCall::Claim(call) => json!(reports::claim(actor, call.0).await?),
@@ -64,11 +65,13 @@ async fn orders(actor: &Actor, id: TaskId) -> Result<Orders> {
     let task = own_task(actor, id).await?;
     let repo: Repo = actor.get(task.repo).await?;
     let transcript: Transcript = actor.find(id).await?.unwrap_or_default();
+    let queued = task.chats.iter().any(|chat| chat.due && chat.run.is_none());
+    let held = queued && history::is_held(&actor.app, actor.org, id.as_str()).await?;
     let chats = task.chats.iter().map(|chat| ChatOrders {
         chat: chat.id,
         provider: chat.provider,
         model: chat.model.clone(),
-        due: chat.due && task.open_for_work().is_ok(),
+        due: chat.due && task.open_for_work().is_ok() && (chat.run.is_some() || !held),
         run: chat.run.as_ref().map(|run| run.id),
         cancel: chat.run.as_ref().is_some_and(|run| run.cancelled.is_some()),
         messages: chat.inbox.clone(),
@@ -88,7 +91,9 @@ async fn orders(actor: &Actor, id: TaskId) -> Result<Orders> {
         branch: task.branch,
         base_branch: task.base_branch.or(settings.default_branch.filter(|_| settings.branch_pinned)),
         base: task.base,
-        archived: task.archived,
+        // Putting it away would get in the way of erasing it, or take a checkpoint of nothing.
+        archived: task.archived && !task.erased && !task.freed,
+        origin: task.fork.map(|fork| fork.origin),
     })
 }
 

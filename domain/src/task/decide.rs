@@ -12,6 +12,8 @@ type Decision = Result<Vec<Event>, Refusal>;
 pub enum Refusal {
     #[error("this task is archived")]
     Archived,
+    #[error("this task has been erased, so it stays archived")]
+    Erased,
     #[error("this task waits for a member's approval")]
     AwaitingApproval,
     #[error("this task was rejected")]
@@ -37,7 +39,7 @@ pub enum Refusal {
 impl Refuses for Refusal {
     fn code(&self) -> Code {
         match self {
-            Self::Archived => Code::WorktreeArchived,
+            Self::Archived | Self::Erased => Code::WorktreeArchived,
             Self::AwaitingApproval => Code::AwaitingApproval,
             Self::Running | Self::InboxFull => Code::TaskRunning,
             Self::NoCheckout => Code::CheckoutNotReady,
@@ -50,6 +52,7 @@ impl Refuses for Refusal {
     fn hint(&self) -> Option<&'static str> {
         Some(match self {
             Self::Archived => "Restore it first.",
+            Self::Erased => "A fork of it has its files.",
             Self::AwaitingApproval => "A member can approve it in the console or with `rivetd task approve`.",
             Self::Running | Self::InboxFull => "Wait until the turn ends, or cancel it.",
             Self::NoCheckout => "Its status says whether it is still queued or why it failed.",
@@ -129,13 +132,27 @@ impl Task {
         }
     }
 
+    pub fn erase(&self) -> Decision {
+        Ok(self.archive()?.into_iter().chain((!self.erased).then_some(Event::TaskErased {})).collect())
+    }
+
     pub fn restore(&self) -> Decision {
+        if self.erased {
+            return Err(Refusal::Erased);
+        }
         Ok(self.archived.then_some(Event::TaskRestored {}).into_iter().collect())
     }
 
     pub fn open_for_work(&self) -> Result<(), Refusal> {
+        match self.archived {
+            true if self.erased => Err(Refusal::Erased),
+            true => Err(Refusal::Archived),
+            false => self.approved(),
+        }
+    }
+
+    pub fn approved(&self) -> Result<(), Refusal> {
         match self.approval {
-            _ if self.archived => Err(Refusal::Archived),
             Approval::Given => Ok(()),
             Approval::Awaited => Err(Refusal::AwaitingApproval),
             Approval::Refused => Err(Refusal::Rejected),

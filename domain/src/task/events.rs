@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChatId, MessageId, Name, RepoId, RunId, Sha, UserId, WorkerId};
+use crate::{ChatId, MessageId, Name, RepoId, RunId, Sha, TaskId, UserId, WorkerId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Event {
@@ -90,6 +90,23 @@ pub enum Event {
     },
     TaskArchived {},
     TaskRestored {},
+    /// The task starts from another's turn: with its files, and with copies of its conversation's entries.
+    TaskForked {
+        from: TaskId,
+        turn: u32,
+        checkpoint: Sha,
+        /// The conversation that goes on from that turn, and how the turn ended.
+        chat: ChatId,
+        outcome: Outcome,
+        /// How many entries were copied.
+        entries: u64,
+    },
+    /// The worker removed the archived task's checkout, after taking this checkpoint.
+    CheckoutFreed {
+        checkpoint: Option<Sha>,
+    },
+    /// It stays archived for good. The `TextErased` of the same append takes its text.
+    TaskErased {},
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -137,12 +154,15 @@ pub struct Usage {
     /// Millionths of a US dollar. Absent, not zero, when the agent does not report it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_micros: Option<u64>,
+    #[serde(default)]
+    pub tool_calls: u64,
 }
 
 impl std::ops::AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.tool_calls = self.tool_calls.saturating_add(more.tool_calls);
         self.cost_micros =
             [self.cost_micros, more.cost_micros].into_iter().flatten().reduce(u64::saturating_add);
     }

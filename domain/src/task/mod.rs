@@ -13,4 +13,4 @@ mod tests;
 pub use decide::{MAX_CHATS, MAX_WAITING_MESSAGES, Refusal};
 pub use events::{ChatText, CheckoutText, Ending, Event, Outcome, PromptId, TaskText, Usage};
 pub use naming::{branch_name, title_of};
-pub use state::{Answer, Approval, Chat, Prompt, Run, Status, Task};
+pub use state::{Answer, Approval, Chat, Fork, Prompt, Run, Status, Task};

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Outcome, PromptId, Usage};
-use crate::{Aggregate, ChatId, MessageId, Name, RepoId, RunId, Sha, TaskId, Time, UserId, WorkerId};
+use crate::{
+    Aggregate, ChatId, MessageId, Name, RepoId, RunId, Sha, TaskId, Time, UserId, WorkerId, upkeep::Origin,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
@@ -22,6 +24,13 @@ pub struct Task {
     /// A worker has claimed a run, so the task stays with it.
     pub started: bool,
     pub archived: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archived_at: Option<Time>,
+    /// It is archived, and its worker has only its checkpoints.
+    pub freed: bool,
+    pub erased: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Box<Fork>>,
     pub chats: Vec<Chat>,
     /// The conversation whose run ended last.
     pub last_ended: Option<ChatId>,
@@ -32,6 +41,17 @@ pub struct Task {
     pub usage: Usage,
     pub created_at: Time,
     pub updated_at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fork {
+    pub origin: Origin,
+    pub turn: u32,
+    /// The conversation that goes on from that turn, whose first `entries` are copies.
+    pub chat: ChatId,
+    pub entries: u64,
+    /// Its agent has been told what they say.
+    pub briefed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,6 +150,7 @@ impl From<Outcome> for Status {
 
 impl Task {
     pub const ABANDONED: &str = "the run was abandoned";
+    pub const ERASED: &str = "(erased)";
 
     pub fn status(&self) -> Status {
         use Status::*;
@@ -227,6 +248,10 @@ impl Aggregate for Task {
             base: None,
             started: false,
             archived: false,
+            archived_at: None,
+            freed: false,
+            erased: false,
+            fork: None,
             chats: vec![],
             last_ended: None,
             stops: 0,
@@ -297,11 +322,49 @@ impl Aggregate for Task {
             QueuedRunCancelled { chat } => self.end(chat, Outcome::Cancelled, None, None),
             RunEnded { chat, outcome, consumed, usage, ref text, .. } => {
                 self.usage += usage;
+                if let Some(fork) = self.fork.as_mut().filter(|fork| fork.chat == chat) {
+                    fork.briefed |= consumed.is_some() && outcome != Outcome::Failed;
+                }
                 self.end(chat, outcome, consumed, text.reason.as_deref());
             }
             RunAbandoned { chat, .. } => self.end(chat, Outcome::Failed, None, Some(Self::ABANDONED)),
-            TaskArchived {} => self.archived = true,
-            TaskRestored {} => self.archived = false,
+            TaskArchived {} => (self.archived, self.archived_at) = (true, Some(at)),
+            TaskRestored {} => (self.archived, self.archived_at, self.freed) = (false, None, false),
+            TaskForked { from, turn, checkpoint, chat, outcome, entries } => {
+                let origin = Origin { task: from, checkpoint };
+                self.fork = Some(Fork { origin, turn, chat, entries, briefed: false }.into());
+                (self.started, self.last_ended) = (true, Some(chat));
+                self.change(chat, |chat| chat.outcome = Some(outcome));
+            }
+            CheckoutFreed { .. } => self.freed = true,
+            TaskErased {} => self.erased = true,
+        }
+    }
+
+    fn erased(mut self, task: TaskId) -> Option<Self> {
+        for chat in &mut self.chats {
+            (chat.title, chat.model, chat.reason) = (Self::ERASED.into(), None, None);
+        }
+        let (title, branch) = (Self::ERASED.into(), super::branch_name(Self::ERASED, task));
+        Some(Self { title, branch, base_branch: None, ..self })
+    }
+
+    fn conversation(event: &Event) -> Option<ChatId> {
+        use Event::*;
+
+        match *event {
+            ChatCreated { chat, .. }
+            | MessageQueued { chat, .. }
+            | RunClaimed { chat, .. }
+            | AgentStarted { chat }
+            | PromptOpened { chat, .. }
+            | PromptAnswered { chat, .. }
+            | PromptClosed { chat, .. }
+            | CancelRequested { chat }
+            | QueuedRunCancelled { chat }
+            | RunEnded { chat, .. }
+            | RunAbandoned { chat, .. } => Some(chat),
+            _ => None,
         }
     }
 

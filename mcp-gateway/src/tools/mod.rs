@@ -1,6 +1,7 @@
 //! The tools, by subject.
 
 mod account;
+mod history;
 mod linear_reads;
 mod linear_writes;
 mod task_reads;
@@ -20,6 +21,7 @@ pub fn registry() -> &'static Registry {
         linear_reads::register(&mut registry);
         linear_writes::register(&mut registry);
         watching::register(&mut registry);
+        history::register(&mut registry);
         registry
     });
     &REGISTRY

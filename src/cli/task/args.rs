@@ -14,6 +14,7 @@ use strum::VariantArray;
 #[command(after_help = "Example:\n  rivetd task run 'Fix the failing test' --wait")]
 pub enum Command {
     Run(Run),
+    Fork(super::fork::Args),
     /// List tasks, newest first
     #[command(after_help = "Example:\n  rivetd task list --status awaiting_input")]
     List {

@@ -1,14 +1,15 @@
 //! `rivetd task`
 
 mod args;
-mod display;
+pub mod display;
+mod fork;
 mod tail;
 
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-pub use args::Command;
-use args::{Run, Target};
+use args::Run;
+pub use args::{Command, Target};
 use commands::{
     Caller,
     admin::{repos, workers},
@@ -36,11 +37,9 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
     let summary = |task: tasks::TaskSummary| out.show(&task, || display::summary(&task));
     match command {
         Command::Run(run) => return start(run, caller, context).await,
+        Command::Fork(args) => fork::run(args, caller, context).await?,
         Command::List { repo, status, archived, limit, cursor } => {
-            let repo = match repo {
-                Some(repo) => Some(repo::resolve(caller, &repo).await?),
-                None => None,
-            };
+            let repo = repo::resolve_given(caller, repo).await?;
             let list = tasks::list_tasks(
                 caller,
                 TaskQuery { repo, status, include_archived: archived, limit, cursor },
@@ -129,7 +128,7 @@ async fn start(run: Run, caller: &Caller, context: &Context) -> Result<ExitCode>
 }
 
 impl Target {
-    async fn task(self, caller: &Caller) -> Result<(TaskId, Task)> {
+    pub async fn task(self, caller: &Caller) -> Result<(TaskId, Task)> {
         Ok(match self {
             Self::Task(id) => (id, caller.task(id).await?),
             Self::Chat(chat) => caller.task_of(chat).await?,

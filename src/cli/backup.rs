@@ -1,0 +1,65 @@
+//! `rivetd backup` and `rivetd restore`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use store::Store;
+
+use super::out::{progress, spinner};
+use crate::context::{Context, private_dir};
+
+/// Copy the SQLite store to a new file, while it is in use
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  rivetd backup rivetd-2027-01-31.db")]
+pub struct Backup {
+    file: PathBuf,
+}
+
+/// Replace the store with a backup. Stop the server first
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  rivetd restore rivetd-2027-01-31.db\n  rivetd restore --after-pg-restore"
+)]
+pub struct Restore {
+    #[arg(required_unless_present = "after_pg_restore")]
+    file: Option<PathBuf>,
+    /// PostgreSQL's own tools have brought the database back: only raise its epochs
+    #[arg(long, conflicts_with = "file")]
+    after_pg_restore: bool,
+}
+
+pub async fn backup(Backup { file }: Backup, context: &Context) -> Result<()> {
+    let (app, file) = (context.open().await?.app, std::path::absolute(file)?);
+    let waiting = spinner("Copying");
+    let bytes = app.store.backup(&file).await?;
+    drop(waiting);
+    commands::history::note_backup(&app, &file).await?;
+    let shown = file.display().to_string();
+    context.out.show(&json!({ "file": shown, "bytes": bytes }), || {
+        format!("Wrote {shown} ({}). It holds the log, but no checkout.", indicatif::HumanBytes(bytes))
+    })
+}
+
+pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result<()> {
+    let restored = match file {
+        Some(file) => {
+            private_dir(&context.data)?;
+            let (location, projectors) = (context.location.clone(), projections::projectors());
+            let restored = Store::restore(location, &file, projectors, progress("Verifying")).await?;
+            // A backup is taken before it is noted, so it does not know of itself.
+            let app = context.open_bare(uuid::Uuid::new_v4().to_string()).await?.app;
+            commands::history::note_backup(&app, &std::path::absolute(file)?).await?;
+            restored
+        }
+        None => store::Restored { heads: context.store().await?.raise_epochs().await?, set_aside: None },
+    };
+    context.out.show(&restored, || {
+        let events: u64 = restored.heads.iter().map(|head| head.position).sum();
+        let aside = restored.set_aside.as_ref().map(|file| format!("\nThe damaged store is now {}.", file.display()));
+        format!(
+            "Restored {events} events. Whatever was revoked or erased since the backup is back: do that again.{}",
+            aside.unwrap_or_default()
+        )
+    })
+}
