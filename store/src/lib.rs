@@ -18,6 +18,7 @@ mod notes;
 mod notices;
 mod queue;
 mod rebuild;
+mod recent;
 mod schema;
 mod search;
 mod value;

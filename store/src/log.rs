@@ -81,7 +81,7 @@ impl Store {
 }
 
 /// A row of `heads`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tip {
     pub org: String,
     pub position: u64,

@@ -227,7 +227,7 @@ fn install(shared: &Shared, conn: &mut dyn Conn, tables: &[&Table]) -> Result<()
             conn.execute("INSERT INTO store_views VALUES (?, ?, ?, ?)", &row)?;
         }
     }
-    if stale.is_empty() { Ok(()) } else { schema::announce(conn, RELEASE) }
+    schema::announce(conn, if stale.is_empty() { "0.0.0" } else { RELEASE })
 }
 
 fn definition(lifetime: &str, prefix: &str, table: &Table) -> String {

@@ -115,26 +115,27 @@ impl Fitness {
     }
 
     /// An append by a process that lacks a projector would leave that projector's views behind.
-    pub fn check_for_writing(&self, shared: &Shared, conn: &mut dyn Conn) -> Result<()> {
+    /// Gives the store's generation, which rises whenever views change other than by an append.
+    pub fn check_for_writing(&self, shared: &Shared, conn: &mut dyn Conn) -> Result<u64> {
         match self.review(shared, conn)? {
-            true => Ok(()),
-            false => Err(Error::TooNew("its views are not the ones that this binary keeps".into())),
+            (generation, true) => Ok(generation),
+            _ => Err(Error::TooNew("its views are not the ones that this binary keeps".into())),
         }
     }
 
-    pub fn review(&self, shared: &Shared, conn: &mut dyn Conn) -> Result<bool> {
+    pub fn review(&self, shared: &Shared, conn: &mut dyn Conn) -> Result<(u64, bool)> {
         self.check()?;
         let generation = conn.number("SELECT generation FROM store_state", &[])?;
         if let Some((reviewed, complete)) = *self.reviewed.lock()
             && reviewed == generation
         {
-            return Ok(complete);
+            return Ok((generation, complete));
         }
         match format(conn).and_then(|_| crate::rebuild::survey(shared, conn)) {
             Ok(survey) => {
                 let complete = survey.stale.is_empty() && survey.unknown.is_empty();
                 *self.reviewed.lock() = Some((generation, complete));
-                Ok(complete)
+                Ok((generation, complete))
             }
             Err(error @ Error::TooNew(_)) => Err(self.outgrown.get_or_init(|| error).clone()),
             Err(error) => Err(error),

@@ -11,6 +11,7 @@ use crate::db::{Conn, Mode};
 use crate::event::validate_name;
 use crate::log::{self, Tip};
 use crate::queue::Queue;
+use crate::recent::Recent;
 use crate::{
     Changes, Error, Expected, NewEvent, Priority, Result, Shared, Store, TEXT_ERASED, TEXT_OMITTED, Write,
     erase,
@@ -103,7 +104,7 @@ impl Lane {
 }
 
 pub(crate) fn run(shared: &Shared) {
-    let mut writer = Writer { shared, conn: None, headed: HashSet::new() };
+    let mut writer = Writer { shared, conn: None, headed: HashSet::new(), recent: Recent::default() };
     let take = |lanes: &mut Lanes| {
         let mut batch = Vec::new();
         lanes.commands.take(COMMANDS_WEIGHT, &mut batch);
@@ -114,7 +115,7 @@ pub(crate) fn run(shared: &Shared) {
     while let Some((outputs, batch)) = shared.appends.next(Duration::MAX, take) {
         let began = Instant::now();
         writer.settle(batch);
-        // Writers of output that were just answered are about to append again. Without a moment's wait for them,
+        // Writers of output that were just answered are about to append again. Without a moment's wait,
         // they split into two groups that take turns, and each group pays for a transaction.
         if outputs >= MANY_OUTPUTS {
             std::thread::sleep((began.elapsed() / 8).min(MAX_PAUSE));
@@ -127,12 +128,18 @@ struct Writer<'a> {
     conn: Option<Box<dyn Conn>>,
     /// The organisations known to have a head.
     headed: HashSet<String>,
+    recent: Recent,
 }
 
 impl Writer<'_> {
     fn settle(&mut self, mut batch: Vec<Append>) {
-        match self.commit(&batch).inspect_err(|_| self.headed.clear()) {
+        let committed = self.commit(&batch);
+        if committed.is_err() {
+            (self.headed, self.recent) = Default::default();
+        }
+        match committed {
             Ok(written) => {
+                self.recent.holds_at(&written.tips);
                 self.shared.feed.committed(&written.tips, written.records);
                 batch
                     .into_iter()
@@ -159,7 +166,7 @@ impl Writer<'_> {
                 self.headed.insert(org.clone());
             }
         }
-        conn.transaction(Mode::Write, |conn| write(self.shared, conn, batch))
+        conn.transaction(Mode::Write, |conn| write(self.shared, conn, &mut self.recent, batch))
     }
 }
 
@@ -172,10 +179,11 @@ struct Written {
 
 type Revisions<'a> = HashMap<(&'a str, &'a str), u64>;
 
-fn write(shared: &Shared, conn: &mut dyn Conn, batch: &[Append]) -> Result<Written> {
-    shared.fitness.check_for_writing(shared, conn)?;
+fn write(shared: &Shared, conn: &mut dyn Conn, recent: &mut Recent, batch: &[Append]) -> Result<Written> {
+    let generation = shared.fitness.check_for_writing(shared, conn)?;
     let orgs = distinct(batch.iter().map(|append| &*append.org));
     let mut tips = log::lock_heads(conn, &orgs)?;
+    let conn = &mut recent.over(conn, generation, &tips);
     let streams = distinct(batch.iter().flat_map(|a| a.writes.iter().map(|write| (&*a.org, &*write.stream))));
     let mut revisions: Revisions = streams.iter().copied().zip(conn.revisions(&streams)?).collect();
 

@@ -85,7 +85,7 @@ impl From<Kind> for Type {
 
 /// Many rows for one statement.
 pub(crate) struct Bulk<'a> {
-    table: &'a str,
+    pub table: &'a str,
     pub columns: Vec<(&'static str, Type)>,
     action: Action,
     /// Row after row.

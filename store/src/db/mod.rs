@@ -276,7 +276,7 @@ Dialect::Sqlite => "CREATE VIRTUAL TABLE store_search USING fts5 (
                 )",
 Dialect::Postgres => "CREATE TABLE store_search (rowid BIGINT PRIMARY KEY, words $text NOT NULL);
                  CREATE INDEX store_search_words ON store_search
-                 USING gin (array_to_tsvector(string_to_array(words, ' '))) WITH (gin_pending_list_limit = 256)",
+                 USING gin (array_to_tsvector(string_to_array(words, ' '))) WITH (gin_pending_list_limit = 8192)",
 }
     }
 

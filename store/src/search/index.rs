@@ -12,8 +12,6 @@ use crate::value::fit;
 use crate::view::parse;
 use crate::{Dialect, Error, Result, Shared, Store, View};
 
-/// Small, because on SQLite a command may have to wait for one step.
-const STEP_EVENTS: usize = 512;
 /// PostgreSQL's limit for one `tsvector` is 1 MiB, with up to four bytes more for each word.
 const MAX_ENTRY_BYTES: usize = 900_000;
 
@@ -129,9 +127,11 @@ fn step(shared: &Shared, conn: &mut dyn Conn, org: &str) -> Result<(u64, u64)> {
     }
 
     let erasures = conn.number("SELECT erasures FROM store_state", &[])?;
-    let page = Pager::new(org, from.position).at_most(STEP_EVENTS).next(conn)?;
-    let reached = page.last().map_or(end, |record| record.event.position);
     let dialect = conn.dialect();
+    // On SQLite a command may have to wait for one step. GIN gains from large ones.
+    let events = if dialect == Dialect::Sqlite { 512 } else { 8192 };
+    let page = Pager::new(org, from.position).at_most(events).next(conn)?;
+    let reached = page.last().map_or(end, |record| record.event.position);
     let mut rows = Rows { conn, org, seen: HashMap::new(), failure: None };
     let mut entries = Vec::new();
     for event in page.iter().map(|record| &record.event).filter(|event| event.text.is_some()) {
@@ -141,11 +141,11 @@ fn step(shared: &Shared, conn: &mut dyn Conn, org: &str) -> Result<(u64, u64)> {
     }
     rows.failure.map_or(Ok(()), Err)?;
 
-    conn.transaction(Mode::Write, |conn| {
+    let reached = conn.transaction(Mode::Write, |conn| {
         // Another process may have taken this step, or erased some of the text, since it was read.
         let now = conn.number(&format!("SELECT erasures FROM store_state {}", dialect.for_update()), &[])?;
         if now != erasures || reach(conn, org)? != Some(from) {
-            return Ok((from.position, end));
+            return Ok(from.position);
         }
         let mut bulk =
             Bulk::new("store_search", &[("rowid", Type::Int), ("words", Type::Text)], Action::Insert);
@@ -155,8 +155,13 @@ fn step(shared: &Shared, conn: &mut dyn Conn, org: &str) -> Result<(u64, u64)> {
             "UPDATE store_indexed SET position = ? WHERE org = ?",
             &[reached.into(), Cell::Text(org)],
         )?;
-        Ok((reached, end))
-    })
+        Ok(reached)
+    })?;
+    if dialect == Dialect::Postgres && !entries.is_empty() {
+        // Otherwise a search would read the new entries one by one, once for each span.
+        conn.execute("SELECT gin_clean_pending_list('store_search_words')", &[])?;
+    }
+    Ok((reached, end))
 }
 
 fn entry(dialect: Dialect, id: u64, searchable: &Searchable) -> String {

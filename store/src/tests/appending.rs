@@ -91,8 +91,8 @@ async fn one_of_many_racing_appends_wins(site: Site) {
 }
 
 async fn a_faulty_append_fails_alone(site: Site) {
+    add(&site.open().await, "damaged", [said("a")]).await;
     let store = site.open().await;
-    add(&store, "damaged", [said("a")]).await;
     site.sql("UPDATE tallies SET doc = '[]'");
     let appends = (0..40).map(|n| match n {
         13 => try_add(&store, "good", [event("Poison")]),

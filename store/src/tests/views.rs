@@ -10,6 +10,7 @@ on_both!(
     raw_queries_give_the_same_values,
     a_rebuild_mends_every_kind_of_damage,
     a_rebuild_beside_a_writer_shows_nothing_half_built,
+    a_writer_forgets_rows_that_another_process_has_changed,
     an_interrupted_rebuild_changes_nothing,
     a_new_version_rebuilds_and_shuts_out_the_old,
     a_process_without_the_projectors_cannot_append,
@@ -121,6 +122,21 @@ async fn a_rebuild_beside_a_writer_shows_nothing_half_built(site: Site) {
     tokio::join!(serve, rebuild);
     assert_eq!(count(&server, "quiet").await, Some(1));
     assert_sound(&server).await;
+}
+
+async fn a_writer_forgets_rows_that_another_process_has_changed(site: Site) {
+    let (server, other) = (site.open().await, site.open().await);
+    for store in [&server, &server, &other, &server] {
+        add(store, "a", [said("x")]).await;
+    }
+    assert_eq!(count(&server, "a").await, Some(4));
+
+    add(&other, "b", [said("x")]).await;
+    site.sql(r#"UPDATE tallies SET doc = '{"count":70}' WHERE key = 'b'"#);
+    add(&server, "b", [said("x")]).await;
+    assert_eq!(other.rebuild(|_, _| ()).await.unwrap().changed, ["tallies"]);
+    add(&server, "b", [said("x")]).await;
+    assert_eq!(count(&server, "b").await, Some(3));
 }
 
 async fn an_interrupted_rebuild_changes_nothing(site: Site) {
