@@ -1,16 +1,26 @@
 //! The kinds of provider, and finding out which are usable here.
 
+mod acp;
+mod builtin;
 mod claude;
+mod codex;
+mod jsonrpc;
 mod rpc;
+mod shared;
 
 use std::sync::Arc;
+
+pub use builtin::Builtin;
 
 use crate::{Kind, Options, Provider, Readiness, Settings};
 
 pub(crate) fn of(kind: Kind) -> Arc<dyn Provider> {
     match kind {
         Kind::Claude => Arc::new(claude::Claude),
-        Kind::Rpc | Kind::Builtin | Kind::Codex | Kind::Acp => Arc::new(rpc::Rpc),
+        Kind::Builtin => Arc::new(Builtin::default()),
+        Kind::Codex => Arc::new(codex::Codex),
+        Kind::Acp => Arc::new(acp::Acp),
+        Kind::Rpc => Arc::new(rpc::Rpc),
     }
 }
 

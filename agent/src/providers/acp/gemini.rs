@@ -1,0 +1,68 @@
+//! What is particular to Gemini CLI.
+
+use std::fs;
+use std::path::Path;
+
+use crate::process::Process;
+use crate::providers::shared::utf8;
+use crate::{Context, Options, Result};
+
+/// Outranks the user's and the built-in policies. Gemini waves through the commands that it thinks safe, whatever
+/// a rule says, unless the rule has a pattern. Its sub-agents may use other models.
+const POLICY: &str = r#"
+[[rule]]
+toolName = "run_shell_command"
+argsPattern = ".*"
+decision = "ask_user"
+priority = 900
+
+[[rule]]
+toolName = ["write_file", "replace", "web_fetch", "google_web_search"]
+decision = "ask_user"
+priority = 900
+
+[[rule]]
+toolName = ["invoke_agent", "enter_plan_mode"]
+decision = "deny"
+priority = 900
+"#;
+
+pub fn spawn(context: &Context, settings: &Path) -> Result<Process> {
+    let options = context.options();
+    let policy = settings.join("policy.toml");
+    fs::write(&policy, POLICY)?;
+    let mut args = vec!["--approval-mode", "default", "--admin-policy", utf8(&policy)?];
+    if !options.config.command.iter().any(|word| word == "--acp") {
+        args.push("--acp");
+    }
+    let mut env = vec![
+        // No settings, hooks, MCP servers or `.env` from the checkout, whatever the user trusts elsewhere.
+        ("GEMINI_CLI_TRUST_WORKSPACE", "false"),
+        ("GEMINI_RESTRICTED_MODE", "true"),
+        ("NO_BROWSER", "true"),
+        // Otherwise it starts a second copy of itself, for a larger heap.
+        ("GEMINI_CLI_NO_RELAUNCH", "true"),
+    ];
+    env.extend(options.model.as_deref().map(|model| ("GEMINI_MODEL", model)));
+    context.spawn(&args, &env)
+}
+
+/// Its own `--delete-session` works only from the session's directory, which may be gone.
+pub fn forget(options: &Options, session: &str) -> Result<()> {
+    let home = ["GEMINI_CLI_HOME", "HOME"].iter().find_map(|name| options.env.get(*name));
+    let (Some(home), Some(short)) = (home, session.get(..8)) else { return Ok(()) };
+    let entries = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    for project in entries(&Path::new(home).join(".gemini/tmp")) {
+        for chat in entries(&project.join("chats")) {
+            if chat.file_stem().is_some_and(|name| name.to_string_lossy().ends_with(&format!("-{short}"))) {
+                fs::remove_file(chat)?;
+            }
+        }
+        for outputs in entries(&project.join("tool-outputs")) {
+            if outputs.ends_with(format!("session-{session}")) {
+                fs::remove_dir_all(outputs)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,301 @@
+//! Asking a model, with retries, in either vendor's dialect.
+
+mod anthropic;
+mod endpoint;
+mod openai;
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use reqwest::{Response, StatusCode};
+use serde_json::Value;
+use sse_stream::SseStream;
+
+pub use endpoint::Endpoint;
+
+use super::clip::clip;
+use super::history::{Call, Message};
+use super::tools::Tool;
+use crate::{Context, Error, Result, Usage};
+
+const RETRIES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A local server can spend minutes on a long prompt before its first byte.
+const QUIET_LIMIT: Duration = Duration::from_secs(600);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+pub struct Model {
+    endpoint: Endpoint,
+    client: reqwest::Client,
+    context: Context,
+}
+
+pub struct Query<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    pub tools: &'a [Tool],
+    pub window: u64,
+}
+
+pub struct Reply {
+    pub text: String,
+    pub calls: Vec<Call>,
+    pub thinking: Vec<Value>,
+    pub stop: Stop,
+    /// The size of the conversation with this reply in it.
+    pub tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    Finished,
+    Length,
+    Refused,
+}
+
+pub struct Failure {
+    pub message: String,
+    transient: bool,
+    retry_after: Option<Duration>,
+}
+
+/// One vendor's wire format.
+trait Dialect: Sync {
+    fn body(&self, model: &str, query: &Query) -> Value;
+    /// Adds one streamed event to the reply so far.
+    fn read(&self, event: &Value, draft: &mut Draft);
+}
+
+/// A reply as it arrives.
+#[derive(Default)]
+struct Draft {
+    text: String,
+    calls: Vec<DraftCall>,
+    thinking: Vec<Value>,
+    stop: Option<Stop>,
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+#[derive(Default)]
+struct DraftCall {
+    index: Option<u64>,
+    id: String,
+    name: String,
+    arguments: String,
+}
+
+impl Model {
+    pub fn new(endpoint: Endpoint, context: Context) -> Result<Self> {
+        let mut client = reqwest::Client::builder()
+            .default_headers(endpoint.headers.clone())
+            .user_agent(concat!("rivetd/", env!("CARGO_PKG_VERSION")))
+            // A redirect would take the key and the code to a host that nobody chose.
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(20))
+            .read_timeout(QUIET_LIMIT);
+        if endpoint.url.scheme() == "http" {
+            // Loading the system's certificates would be most of the cost of a short turn.
+            client = client.tls_certs_only([]);
+        }
+        Ok(Self { client: client.build().map_err(Error::new)?, endpoint, context })
+    }
+
+    /// With `aloud`, the text is passed on as it comes.
+    pub async fn ask(&self, query: &Query<'_>, aloud: bool) -> Result<Reply, Failure> {
+        let body = self.endpoint.dialect.body(&self.endpoint.name, query);
+        let mut retries = 0;
+        loop {
+            let mut draft = Draft::default();
+            let result = self.stream(&body, &mut draft, aloud).await;
+            self.context.add_usage(Usage {
+                input_tokens: draft.input_tokens,
+                output_tokens: draft.output_tokens,
+                model: self.context.options().model.clone(),
+                ..Usage::default()
+            });
+            let failure = match result {
+                Ok(stop) => return Ok(draft.finish(stop)),
+                Err(failure) => failure,
+            };
+            // Text that was passed on cannot be taken back, and a second reply would be joined to it.
+            if !failure.transient || retries == RETRIES || aloud && !draft.text.is_empty() {
+                return Err(failure);
+            }
+            let pause = failure.retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(retries)).min(LONGEST_PAUSE);
+            retries += 1;
+            self.context
+                .info(format!("{}; retry {retries} of {RETRIES} in {pause:?}", failure.message))
+                .await;
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn stream(&self, body: &Value, draft: &mut Draft, aloud: bool) -> Result<Stop, Failure> {
+        let response = self.client.post(self.endpoint.url.clone()).json(body).send().await;
+        let response = response.map_err(|error| self.broken(&error.without_url()))?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let mut received = 0;
+        let bytes = response.bytes_stream().take_while(move |chunk| {
+            received += chunk.as_ref().map_or(0, |chunk| chunk.len());
+            std::future::ready(received <= MAX_REPLY_BYTES)
+        });
+        let mut events = std::pin::pin!(SseStream::from_bytes_stream(bytes));
+        while let Some(event) = events.next().await {
+            self.context.heard();
+            let data = event.map_err(|error| self.broken(&error))?.data.unwrap_or_default();
+            if data == "[DONE]" {
+                break;
+            }
+            let Ok(event) = serde_json::from_str::<Value>(&data) else { continue };
+            if !event["error"].is_null() {
+                return Err(Failure::transient(format!("the model failed: {}", self.reason(&data))));
+            }
+            let shown = draft.text.len();
+            self.endpoint.dialect.read(&event, draft);
+            if aloud && draft.text.len() > shown {
+                self.context.text(&draft.text[shown..]).await;
+            }
+        }
+        draft.stop.ok_or_else(|| Failure::transient("the model's reply broke off".into()))
+    }
+
+    async fn refusal(&self, mut response: Response) -> Failure {
+        let status = response.status();
+        let retry_after =
+            response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        let mut body = Vec::new();
+        while body.len() < 16 << 10
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend(chunk);
+        }
+        Failure {
+            message: format!("the model answered {status}: {}", self.reason(&String::from_utf8_lossy(&body))),
+            transient: status.is_server_error()
+                || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT),
+            retry_after: retry_after.map(Duration::from_secs),
+        }
+    }
+
+    /// A server's explanation, without the key that some of them quote.
+    fn reason(&self, body: &str) -> String {
+        let parsed: Value = serde_json::from_str(body).unwrap_or_default();
+        let said = [&parsed["error"]["message"], &parsed["error"], &parsed["message"]];
+        clip(&self.endpoint.redact(said.into_iter().find_map(Value::as_str).unwrap_or(body).trim()), 1000)
+    }
+
+    fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Failure {
+        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let origin = self.endpoint.url.origin().ascii_serialization();
+        Failure::transient(format!("no answer from the model at {origin}: {cause}"))
+    }
+}
+
+impl Failure {
+    pub fn fatal(message: impl ToString) -> Self {
+        Self { message: message.to_string(), transient: false, retry_after: None }
+    }
+
+    fn transient(message: String) -> Self {
+        Self { message, transient: true, retry_after: None }
+    }
+
+    /// Whether the request was too long. Servers have no common code for that.
+    pub fn is_overflow(&self) -> bool {
+        let message = self.message.to_lowercase();
+        let signs =
+            ["context length", "context size", "context window", "context limit", "too long", "too large"];
+        !self.transient && signs.iter().any(|sign| message.contains(sign))
+    }
+}
+
+impl Draft {
+    fn finish(self, stop: Stop) -> Reply {
+        let calls = self.calls.into_iter().map(DraftCall::finish).collect();
+        let tokens = self.input_tokens.saturating_add(self.output_tokens);
+        Reply { text: self.text, calls, thinking: self.thinking, stop, tokens }
+    }
+}
+
+impl DraftCall {
+    fn finish(self) -> Call {
+        let arguments = if self.arguments.trim().is_empty() { "{}" } else { &self.arguments };
+        let input = serde_json::from_str(arguments).map_or_else(|_| arguments.into(), Value::Object);
+        let id = if self.id.is_empty() { format!("call_{}", uuid::Uuid::new_v4().simple()) } else { self.id };
+        Call { id, name: self.name, input }
+    }
+}
+
+/// A call's input as servers want it back: an object, even if the model wrote none.
+fn as_object(input: &Value) -> Value {
+    Value::Object(input.as_object().cloned().unwrap_or_default())
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(dialect: &dyn Dialect, events: Value) -> Reply {
+        let mut draft = Draft::default();
+        events.as_array().unwrap().iter().for_each(|event| dialect.read(event, &mut draft));
+        let stop = draft.stop.unwrap();
+        draft.finish(stop)
+    }
+
+    #[test]
+    fn parallel_calls_are_kept_apart_however_a_server_numbers_them() {
+        let part = |index: Value, id: &str, name: &str, arguments: &str| {
+            let call = json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+            json!({"choices": [{"delta": {"tool_calls": [call]}}]})
+        };
+        let end = json!({"choices": [{"finish_reason": "tool_calls"}]});
+        let interleaved = json!([
+            part(json!(0), "a", "Read", "{\"n\""),
+            part(json!(1), "b", "Glob", "{oops"),
+            part(json!(0), "", "", ":1}"),
+            end
+        ]);
+        let same = |index: Value| {
+            json!([part(index.clone(), "a", "Read", "{\"n\":1}"), part(index, "b", "Glob", "{oops"), end])
+        };
+        for events in [interleaved, same(json!(0)), same(Value::Null)] {
+            let calls = json!(read(&openai::OpenAi, events).calls);
+            let expected = json!([{"id": "a", "name": "Read", "input": {"n": 1}}, {"id": "b", "name": "Glob", "input": "{oops"}]);
+            assert_eq!(calls, expected);
+        }
+    }
+
+    #[test]
+    fn cached_tokens_count_and_signed_thinking_goes_back() {
+        let usage =
+            json!({"input_tokens": 5, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 5});
+        let events = json!([
+            {"type": "message_start", "message": {"usage": usage}},
+            {"type": "content_block_start", "content_block": {"type": "thinking", "thinking": ""}},
+            {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "hm"}},
+            {"type": "content_block_delta", "delta": {"type": "signature_delta", "signature": "s"}},
+            {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "Half"}},
+            {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 7}},
+        ]);
+        let Reply { text, calls, thinking, stop, tokens } = read(&anthropic::Anthropic, events);
+        assert_eq!((stop, tokens), (Stop::Length, 107));
+
+        let messages = [Message::Assistant { text, calls, thinking }, Message::user("go on".into())];
+        let body = anthropic::Anthropic
+            .body("m", &Query { system: "s", messages: &messages, tools: &[], window: 8 });
+        assert_eq!(
+            body["messages"][0]["content"],
+            json!([{"type": "thinking", "thinking": "hm", "signature": "s"}, {"type": "text", "text": "Half"}])
+        );
+    }
+}
