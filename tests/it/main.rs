@@ -5,5 +5,6 @@ mod gateway;
 mod generated;
 mod main_job;
 mod operator;
+mod providers;
 mod tasks;
 mod worker;

@@ -112,9 +112,11 @@ pub(super) fn next_move(request: &Request, unscripted: &[Step]) -> Move {
     }
 }
 
-/// Codex lists no MCP tool until the model searches, but runs one that is called by name.
+/// Codex and Claude Code list no MCP tool until the model searches, but run one that is called by name.
 fn offers(tools: &[&str], name: &str) -> bool {
-    tools.contains(&name) || name.starts_with("mcp__") && tools.contains(&"exec_command")
+    tools.contains(&name)
+        || name.starts_with("mcp__")
+            && ["tool_search", "ToolSearch"].iter().any(|search| tools.contains(search))
 }
 
 /// A step in the words of Claude Code and the built-in agent, opencode, Gemini CLI and Codex.

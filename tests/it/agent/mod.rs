@@ -3,7 +3,7 @@
 mod boundaries;
 mod claude;
 mod confinement;
-mod desk;
+pub mod desk;
 mod detached;
 mod journal;
 mod modes;

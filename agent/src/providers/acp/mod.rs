@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::jsonrpc::{Peer, items, text};
 use super::shared::{errand, private_dir, probe_by};
 use crate::files::Files;
-use crate::{Context, Conversation, Error, Options, Provider, Readiness, Result};
+use crate::{Context, Conversation, Error, Options, Provider, Readiness, Result, process};
 use opencode::Opencode;
 use turn::Session;
 
@@ -78,28 +78,18 @@ impl Provider for Acp {
     }
 
     async fn forget(&self, options: &Options, state: &Value) -> Result<()> {
-        let id = text(&state["session"]);
         match Make::named(text(&state["agent"])) {
-            Make::Opencode => {
-                let (options, _empty) = out_of_any_project(options, Make::Opencode);
-                errand(options, |context| async move {
-                    let program = Program::start_as(Make::Opencode, &context).await?;
-                    let Some(opencode) = &program.opencode else { return Ok(()) };
-                    opencode.delete(id).await
-                })
-                .await
-            }
-            Make::Gemini => gemini::forget(options, id),
-            // The protocol cannot delete a session.
-            Make::Unknown => Ok(()),
+            Make::Gemini => gemini::forget(options, text(&state["session"])),
+            // opencode's records are in the state directory, and the protocol cannot delete another agent's.
+            Make::Opencode | Make::Unknown => Ok(()),
         }
     }
 }
 
-/// Options for an errand. opencode indexes the directory that it starts in, so it gets an empty one; Gemini keeps
-/// a record of each directory, so it always gets the same.
+/// Options for an errand. An agent may index the directory that it starts in, so it gets an empty one. Gemini
+/// keeps a record of each directory, so it always gets the same.
 fn out_of_any_project(options: &Options, make: Make) -> (Options, Option<tempfile::TempDir>) {
-    let empty = (make == Make::Opencode).then(|| tempfile::tempdir().ok()).flatten();
+    let empty = (make != Make::Gemini).then(|| tempfile::tempdir().ok()).flatten();
     let cwd = empty.as_ref().map_or(Path::new("/"), |dir| dir.path()).to_owned();
     (Options { cwd, state_dir: None, confinement: None, ..options.clone() }, empty)
 }
@@ -108,6 +98,20 @@ impl Make {
     fn of(options: &Options) -> Self {
         let program = options.config.command.first().and_then(|word| Path::new(word).file_stem()?.to_str());
         Self::named(program.unwrap_or_default())
+    }
+
+    /// Behind `npx` or a script an agent has to be asked, and not in the checkout, which it would obey by then.
+    async fn find(context: &Context) -> Self {
+        let named = Self::of(context.options());
+        if named != Self::Unknown {
+            return named;
+        }
+        let (mut options, _empty) = out_of_any_project(context.options(), named);
+        if let Ok(program) = process::locate(context.options()) {
+            options.config.command[0] = program.to_string_lossy().into();
+        }
+        let ask = |context| async move { Ok(Program::start_as(named, &context).await?.says_it_is()) };
+        errand(options, ask).await.unwrap_or(named)
     }
 
     fn named(name: &str) -> Self {
@@ -130,12 +134,11 @@ impl Make {
 
 impl Program {
     async fn start(context: &Context) -> Result<Self> {
-        let mut program = Self::start_as(Make::of(context.options()), context).await?;
-        // Behind `npx` or a script, an agent shows what it is only now.
-        let make = Make::named(text(&program.hello["agentInfo"]["name"]));
-        if program.make == Make::Unknown && make != Make::Unknown {
-            context.family().end_all().await;
-            program = Self::start_as(make, context).await?;
+        let make = Make::find(context).await;
+        let mut program = Self::start_as(make, context).await?;
+        if make == Make::Unknown && program.says_it_is() != make {
+            let name = &context.options().provider;
+            return Err(Error::new(format!("the `command` of {name} must also work outside the project")));
         }
         if let Some(opencode) = &mut program.opencode {
             opencode.require_model(context.options()).await?;
@@ -164,6 +167,10 @@ impl Program {
             )));
         }
         Ok(Self { peer, hello, make, opencode, _settings: settings })
+    }
+
+    fn says_it_is(&self) -> Make {
+        Make::named(text(&self.hello["agentInfo"]["name"]))
     }
 
     /// History that the agent plays back meanwhile is passed over, since it is on record already.

@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use reqwest::{Method, Response};
 use serde_json::{Value, json};
 
 use super::gate::Gate;
@@ -47,7 +46,10 @@ impl Opencode {
         let mut args = vec!["acp", "--pure", "--hostname", "127.0.0.1", "--port", &port_text];
         args.retain(|&word| word != "acp" || !options.config.command.iter().any(|given| given == word));
         let config = config(options, &gate.shell())?.to_string();
+        // Its own would keep a deleted conversation readable. This one is deleted with ours.
+        let database = options.state_dir.as_deref().unwrap_or(settings).join("opencode.db");
         let env = [
+            ("OPENCODE_DB", utf8(&database)?),
             ("OPENCODE_CONFIG_CONTENT", config.as_str()),
             ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
             // Without one, any process on the machine could run commands through it.
@@ -96,26 +98,15 @@ impl Opencode {
             input_tokens: sum(&["/input", "/cache/read", "/cache/write"]),
             output_tokens: sum(&["/output", "/reasoning"]),
             cost_usd: session["cost"].as_f64(),
-            model: None,
+            ..Usage::default()
         })
     }
 
-    pub async fn delete(&self, session: &str) -> Result<()> {
-        match self.send(Method::DELETE, &format!("session/{session}")).await {
-            Err(error) if error.status().is_some_and(|status| status == 404) => Ok(()),
-            deleted => deleted.map(drop).doing(|| "opencode did not delete its transcript".into()),
-        }
-    }
-
     async fn get(&self, path: &str) -> Result<Value> {
-        async { self.send(Method::GET, path).await?.json().await }
-            .await
-            .doing(|| "cannot query opencode".into())
-    }
-
-    async fn send(&self, method: Method, path: &str) -> reqwest::Result<Response> {
-        let request = self.client.request(method, format!("http://127.0.0.1:{}/{path}", self.port));
-        request.basic_auth("opencode", Some(&self.password)).send().await?.error_for_status()
+        let request = self.client.get(format!("http://127.0.0.1:{}/{path}", self.port));
+        let request = request.basic_auth("opencode", Some(&self.password));
+        let reply = async { request.send().await?.error_for_status()?.json().await };
+        reply.await.doing(|| "cannot query opencode".into())
     }
 }
 

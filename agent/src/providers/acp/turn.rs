@@ -159,8 +159,9 @@ impl Session {
             self.context.add_usage(Usage {
                 input_tokens,
                 output_tokens,
-                cost_usd: None,
+
                 model: self.model.clone(),
+                ..Usage::default()
             });
         }
         match text(&reply["stopReason"]) {
@@ -184,6 +185,7 @@ impl Session {
                 .map(|cost| cost - before.cost_usd.unwrap_or(0.0))
                 .filter(|&cost| cost > 0.0),
             model: self.model.clone(),
+            ..Usage::default()
         });
         Ok(())
     }

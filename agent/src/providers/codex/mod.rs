@@ -1,5 +1,6 @@
 //! OpenAI's Codex, through `codex app-server`.
 
+mod home;
 mod items;
 mod setup;
 mod turn;
@@ -8,9 +9,9 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::jsonrpc::{Peer, text};
-use super::shared::{errand, probe_by};
+use super::shared::{probe_by, utf8};
 use crate::{Context, Conversation, Error, Options, Provider, Readiness, Result};
-use setup::Home;
+use home::Home;
 use turn::Thread;
 
 pub struct Codex;
@@ -23,38 +24,25 @@ impl Provider for Codex {
 
     async fn probe(&self, options: &Options) -> Readiness {
         probe_by(options.clone(), |context| async move {
-            let (mut peer, version) = connect(&context, &[]).await?;
-            require_login(&mut peer).await?;
-            Ok(version)
+            Ok(connect(&context, &Home::new(context.options())?).await?.1)
         })
         .await
     }
 
     async fn start(&self, context: Context) -> Result<Box<dyn Conversation>> {
-        let home = Home::without_rules(context.options())?;
-        let (mut peer, _) = connect(&context, &home.env()?).await?;
-        require_login(&mut peer).await?;
+        let home = Home::new(context.options())?;
+        let (mut peer, _) = connect(&context, &home).await?;
         let opened = open_thread(&context, &mut peer).await?;
         let id = text(&opened["thread"]["id"]).to_owned();
         context.remember(json!({"thread": id})).await;
         Ok(Box::new(Thread::new(context, peer, id, opened["model"].as_str().map(String::from), home)))
     }
-
-    async fn forget(&self, options: &Options, state: &Value) -> Result<()> {
-        let options = Options { cwd: "/".into(), confinement: None, ..options.clone() };
-        errand(options, |context| async move {
-            let (mut peer, _) = connect(&context, &[]).await?;
-            match peer.try_call("thread/delete", json!({"threadId": state["thread"]})).await? {
-                Err(refusal) if !is_unknown_thread(&refusal) => Err(Error::new(refusal)),
-                _ => Ok(()),
-            }
-        })
-        .await
-    }
 }
 
-/// Starts the program, and returns its version too.
-async fn connect(context: &Context, env: &[(&str, &str)]) -> Result<(Peer, Option<String>)> {
+/// Starts the program, if it is logged in, and returns its version too.
+async fn connect(context: &Context, home: &Home) -> Result<(Peer, Option<String>)> {
+    let home = utf8(home.path())?;
+    let env = &[("CODEX_HOME", home), ("CODEX_SQLITE_HOME", home)];
     let named = context.options().config.command.iter().any(|word| word == "app-server");
     let mut peer = Peer::new(context.spawn(if named { &[] } else { &["app-server"] }, env)?);
     let client = json!({"name": "rivetd", "version": env!("CARGO_PKG_VERSION")});
@@ -63,13 +51,16 @@ async fn connect(context: &Context, env: &[(&str, &str)]) -> Result<(Peer, Optio
         .call("initialize", json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}))
         .await?;
     peer.notify("initialized", json!({}));
+    require_login(&mut peer).await?;
     Ok((peer, text(&hello["userAgent"]).split(['/', ' ']).nth(1).map(String::from)))
 }
 
 async fn require_login(peer: &mut Peer) -> Result<()> {
     let state = peer.call("account/read", json!({})).await?;
     if state["account"].is_null() && state["requiresOpenaiAuth"] != false {
-        return Err(Error::new("Codex is not logged in: run `codex login`"));
+        return Err(Error::new(
+            "Codex is not logged in: run `codex login`, with the login kept in a file and not a keyring",
+        ));
     }
     Ok(())
 }
@@ -81,15 +72,11 @@ async fn open_thread(context: &Context, peer: &mut Peer) -> Result<Value> {
         settings["threadId"] = state["thread"].clone();
         settings["excludeTurns"] = true.into();
         match peer.try_call("thread/resume", settings).await? {
-            Err(refusal) if is_unknown_thread(&refusal) => {
+            Err(refusal) if refusal.contains("no rollout found") => {
                 context.info("Codex no longer has the earlier conversation, so this is a new one").await;
             }
             resumed => return resumed.map_err(Error::new),
         }
     }
     peer.call("thread/start", settings).await
-}
-
-fn is_unknown_thread(refusal: &str) -> bool {
-    refusal.contains("no rollout found") || refusal.contains("thread not found")
 }

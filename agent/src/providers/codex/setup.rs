@@ -1,15 +1,9 @@
 //! Settings under which Codex asks before every command and edit, and obeys nothing in the checkout.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use serde_json::{Map, Value, json};
-use tempfile::TempDir;
 
-use crate::error::Doing;
+use crate::Options;
 use crate::files::Files;
-use crate::providers::shared::{private_dir, utf8};
-use crate::{Options, Result};
 
 pub fn thread_settings(options: &Options) -> Value {
     // Unless told otherwise Codex trusts a directory that it may write to, records that in the user's
@@ -48,39 +42,4 @@ pub fn thread_settings(options: &Options) -> Value {
         "developerInstructions": Some(instructions).filter(|text| !text.is_empty()),
         "config": config,
     })
-}
-
-/// Where Codex finds its user's files.
-pub struct Home(Option<(TempDir, PathBuf)>);
-
-impl Home {
-    /// Codex runs a command unasked, past our deny rules, if its user once chose "always" for it. It keeps those
-    /// choices in `rules`. Where there are any, it gets a home of links to everything else.
-    pub fn without_rules(options: &Options) -> Result<Self> {
-        let variable = |name: &str| options.env.get(name).filter(|value| !value.is_empty()).map(Path::new);
-        let real =
-            variable("CODEX_HOME").map(Path::to_owned).or_else(|| Some(variable("HOME")?.join(".codex")));
-        let has_rules =
-            |home: &PathBuf| fs::read_dir(home.join("rules")).is_ok_and(|mut rules| rules.next().is_some());
-        let Some(real) = real.filter(has_rules) else { return Ok(Self(None)) };
-
-        let links = private_dir(options)?;
-        let link_all = || -> std::io::Result<()> {
-            fs::create_dir_all(real.join("sessions"))?;
-            for entry in fs::read_dir(real.canonicalize()?)? {
-                let entry = entry?;
-                if entry.file_name() != "rules" {
-                    std::os::unix::fs::symlink(entry.path(), links.path().join(entry.file_name()))?;
-                }
-            }
-            Ok(())
-        };
-        link_all().doing(|| format!("cannot use {}", real.display()))?;
-        Ok(Self(Some((links, real))))
-    }
-
-    pub fn env(&self) -> Result<Vec<(&str, &str)>> {
-        let Some((links, real)) = &self.0 else { return Ok(Vec::new()) };
-        Ok(vec![("CODEX_HOME", utf8(links.path())?), ("CODEX_SQLITE_HOME", utf8(real)?)])
-    }
 }

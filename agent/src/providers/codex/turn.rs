@@ -7,8 +7,8 @@ use std::pin::pin;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::home::Home;
 use super::items;
-use super::setup::Home;
 use crate::providers::jsonrpc::{Incoming, Peer, explain, text};
 use crate::providers::shared::context_usage;
 use crate::{Action, AgentEvent, Context, Conversation, Ending, Result, Steering, Usage, Verdict};
