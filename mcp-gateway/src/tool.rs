@@ -40,6 +40,8 @@ pub struct Registry(Vec<Declared>);
 
 pub struct Declared {
     pub definition: rmcp::model::Tool,
+    /// The schema of a success, with the fields that it always has.
+    pub reply: JsonObject,
     pub scope: Option<Scope>,
     pub effect: Effect,
     name: Name,
@@ -52,7 +54,11 @@ impl Registry {
         let description = input.shift_remove("description").unwrap_or_default();
         let mut definition =
             rmcp::model::Tool::new(T::NAME, description.as_str().unwrap_or_default().to_owned(), input);
-        definition.output_schema = Some(Arc::new(schema::of_reply::<T::Reply>()));
+        let reply = schema::of_reply::<T::Reply>();
+        // Gemini CLI checks a failure's text against this schema too, and on a mismatch hides it from its model.
+        let mut output = reply.clone();
+        output.shift_remove("required");
+        definition.output_schema = Some(Arc::new(output));
         let annotations = ToolAnnotations::new()
             .read_only(T::EFFECT == Effect::Read)
             .destructive(T::EFFECT == Effect::Destructive)
@@ -64,6 +70,7 @@ impl Registry {
 
         self.0.push(Declared {
             definition,
+            reply,
             scope: T::SCOPE,
             effect: T::EFFECT,
             name: T::NAME.parse().expect("a tool's name is a plain word"),

@@ -76,7 +76,7 @@ fn section(tool: &Declared) -> String {
         }
         section += "\n";
     }
-    format!("{section}Returns `{}`.\n", shape(&definition["outputSchema"]))
+    format!("{section}Returns `{}`.\n", shape(&json!(tool.reply)))
 }
 
 /// With `?` after each optional name.

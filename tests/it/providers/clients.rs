@@ -44,11 +44,7 @@ async fn creates_a_task(kind: AgentKind, heading: &str) {
     let listed = scenario.client.call("list_tasks", json!({})).await;
     let id = listed["tasks"][0]["worktreeId"].as_str().unwrap_or_else(|| panic!("no task after {ran:?}"));
     assert!(model.saw(id), "the model is shown a result");
-    assert!(
-        model.saw("not_found"),
-        "the model is shown an error's code: {ran:?} {}",
-        model.requests().last().unwrap().body["contents"].as_array().unwrap().last().unwrap()
-    );
+    assert!(model.saw("not_found"), "the model is shown an error's code");
     let task = scenario.client.call("get_task", json!({"worktreeId": id})).await;
     let task = TaskRef::from(
         json!({"worktreeId": id, "chatId": task["chats"][0]["chatId"], "branch": task["branch"]}),
