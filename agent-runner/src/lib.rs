@@ -15,6 +15,7 @@ pub mod disk;
 mod dispatch;
 pub mod git;
 mod presence;
+mod publish;
 pub mod repository;
 mod run;
 pub mod script;

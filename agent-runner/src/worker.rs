@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Uplink,
     disk::{self, At, Lock},
+    publish::Jobs,
     repository::Repository,
     slots::Slots,
     uplink::Link,
@@ -58,6 +59,7 @@ pub struct Shared {
     /// Held while a full report is stored, so that floods of output take turns and leave room for the rest.
     pub(crate) bulk: Semaphore,
     questions: Semaphore,
+    pub(crate) jobs: Jobs,
 }
 
 impl Deref for Worker {
@@ -92,6 +94,7 @@ impl Worker {
             resync: Notify::new(),
             bulk: Semaphore::new(1),
             questions: Semaphore::new(MAX_QUESTIONS),
+            jobs: Jobs::new(config.max_runs),
             config,
         })))
     }
@@ -114,6 +117,7 @@ impl Worker {
             CheckoutCall::ReadFile(request) => {
                 reply(Worktree::open(dir, &request.checkout)?.read_file(*request).await)
             }
+            CheckoutCall::Publish(request) => reply(self.publish(*request).await),
         }
     }
 

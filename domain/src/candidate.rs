@@ -11,7 +11,7 @@ use crate::{Aggregate, Code, Failure, Name, PreparationId, Sha, TaskId, Time};
 pub enum Event {
     /// It takes the place of any earlier request.
     CandidateRequested {
-        order: Order,
+        order: Box<Order>,
         #[serde(default)]
         text: OrderText,
     },
@@ -68,13 +68,13 @@ impl Aggregate for Candidate {
 
     fn start(first: &Event, _: Time) -> Option<Self> {
         let Event::CandidateRequested { order, text } = first.clone() else { return None };
-        Some(Self { order, text, attempt: 0, result: None })
+        Some(Self { order: *order, text, attempt: 0, result: None })
     }
 
     fn apply(&mut self, event: &Event, _: Time) {
         match event.clone() {
             Event::CandidateRequested { order, text } => {
-                *self = Self { order, text, attempt: self.attempt + 1, result: None };
+                *self = Self { order: *order, text, attempt: self.attempt + 1, result: None };
             }
             Event::CandidateWritten { text } => self.result = Some(Ok(text)),
             Event::CandidateFailed { code, text } => self.result = Some(Err(Failure::new(code, text))),
@@ -92,7 +92,7 @@ impl Candidate {
         let answered = known.is_some_and(|known| {
             (known.order, &known.text) == (order, text) && !matches!(known.result, Some(Err(_)))
         });
-        (!answered).then(|| Event::CandidateRequested { order, text: text.clone() })
+        (!answered).then(|| Event::CandidateRequested { order: order.into(), text: text.clone() })
     }
 
     pub fn answer(&self, attempt: u64, result: Result<Wording, Failure>) -> Option<Event> {

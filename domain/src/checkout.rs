@@ -7,6 +7,7 @@ use crate::{
     RepoId, Sha, TaskId,
     bus::calls,
     upkeep::{DiffCheckpoint, EraseTask, FreeCheckout, Freed, MakeCheckout},
+    publish::{Progress, Publish},
 };
 
 calls! {
@@ -18,6 +19,7 @@ calls! {
         MakeCheckout -> (),
         ListChanges -> Changes,
         ReadFile -> FileText,
+        Publish -> Progress,
     }
 }
 

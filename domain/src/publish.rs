@@ -11,11 +11,7 @@ use crate::{
     pull_request::{Check, Method},
 };
 
-/// The most paths in any list of a reply.
-pub const MAX_LISTED: usize = 200;
-
-/// Starts a step, unless that job has been started already, and waits a moment for its result. The reply is
-/// absent while the step goes on: ask again.
+/// Starts a step, unless that job has been started already, and waits a moment for its result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub job: Digest,
@@ -23,10 +19,11 @@ pub struct Publish {
     pub step: Step,
 }
 
-/// The step's own reply, as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Progress {
+    /// Ask again.
     Running,
+    /// The step's own reply.
     Done(serde_json::Value),
 }
 
@@ -42,7 +39,7 @@ calls! {
         Discard -> Vec<String>,
         Locate -> Located,
         Land -> Sha,
-        RunCheck -> Check,
+        RunChecks -> Vec<Check>,
         WriteCandidate -> Wording,
     }
 }
@@ -160,8 +157,8 @@ pub struct Locate {
 pub struct Located {
     /// Absent if the branch has been deleted.
     pub head: Option<Sha>,
-    /// The head that reached the base branch, and the commit with which it did.
-    pub landed: Option<(Sha, Sha)>,
+    /// The head that reached the base branch, and the commit with which it did if that was our merge.
+    pub landed: Option<(Sha, Option<Sha>)>,
 }
 
 /// Merges `head` into the base branch on the remote, provided that the task's branch is still there.
@@ -173,11 +170,11 @@ pub struct Land {
     pub author: Signature,
 }
 
-/// Runs a command in a fresh copy of `head`.
+/// Runs commands, one after the other, in a fresh copy of `head`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RunCheck {
+pub struct RunChecks {
     pub head: Sha,
-    pub command: String,
+    pub commands: Vec<String>,
     pub repo: RepoOrders,
 }
 

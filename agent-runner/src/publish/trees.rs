@@ -1,0 +1,145 @@
+//! Comparing and merging trees, and carrying a difference over to the checkout.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use domain::{Code, Failure, Sha};
+
+use super::Publisher;
+use crate::git::{self, Git, HAS_LFS, failed};
+
+/// A file that differs between two trees. Each side is its mode and object, as `update-index` reads them.
+pub struct Change {
+    pub path: OsString,
+    pub old: String,
+    pub new: String,
+}
+
+pub struct Merged {
+    /// With markers in the files that conflict.
+    pub tree: Sha,
+    pub conflicts: BTreeSet<OsString>,
+    /// The conflicting sides, for `update-index`.
+    pub stages: Vec<u8>,
+}
+
+impl Publisher {
+    pub(super) async fn differences(&self, from: Sha, to: Sha) -> Result<Vec<Change>, Failure> {
+        let compare = self.repository().git("diff-tree").args(["-r", "-z", "--no-renames"]);
+        let listing = compare.args([from.as_str(), to.as_str()]).run().await?;
+        let fields = Vec::from_iter(git::fields(&listing));
+        let change = |pair: &[&[u8]]| {
+            let words = Vec::from_iter(str::from_utf8(pair[0]).ok()?.strip_prefix(':')?.split(' '));
+            let [old_mode, new_mode, old, new, _] = words[..] else { return None };
+            Some(Change {
+                path: git::path(pair[1]),
+                old: format!("{old_mode} {old}"),
+                new: format!("{new_mode} {new}"),
+            })
+        };
+        let changes: Option<_> = fields.chunks_exact(2).map(change).collect();
+        changes.ok_or_else(|| failed("git diff-tree's output makes no sense"))
+    }
+
+    /// Makes these changes to the checkout's files. No other file is touched, and doing it twice does no harm.
+    pub(super) async fn apply(&self, changes: &[Change]) -> Result<(), Failure> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        // git goes from an index of only the old files to a tree of only the new ones.
+        let (old, new) = (self.worktree.empty_index()?, self.worktree.empty_index()?);
+        let update = |index| self.worktree.git("update-index").index(index);
+        set_entries(update(&old), changes.iter().map(|change| (&*change.old, &change.path))).await?;
+        set_entries(update(&new), new_sides(changes)).await?;
+        let tree = self.worktree.git("write-tree").index(&new).sha().await?;
+        self.worktree
+            .git("read-tree")
+            .index(&old)
+            .args(["--reset", "-u", tree.as_str()])
+            .run()
+            .await
+            .map(drop)
+    }
+
+    /// Fills in the LFS files that were put back as pointers, from what the clone already holds.
+    pub(super) async fn restore_lfs_files(&self) -> Result<(), Failure> {
+        if self.holds_lfs_files() {
+            let index = self.worktree.index_of(self.worktree.head().await?).await?;
+            let fill = self.worktree.git("lfs").config("filter.lfs.clean", "git-lfs clean -- %f");
+            fill.index(&index).arg("checkout").run().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn holds_lfs_files(&self) -> bool {
+        let objects = fs::read_dir(self.repository().git_dir().join("lfs/objects"));
+        *HAS_LFS && objects.is_ok_and(|mut entries| entries.next().is_some())
+    }
+}
+
+/// Runs a `git merge-tree`, which touches no file.
+pub async fn merge(merge_tree: Git, ours: &str, theirs: &str) -> Result<Merged, Failure> {
+    let output = merge_tree.args(["--write-tree", "-z", "--no-messages", ours, theirs]).output().await?;
+    let mut fields = git::fields(&output.stdout);
+    let tree = fields.next().and_then(|tree| str::from_utf8(tree).ok()?.parse().ok());
+    let tree = tree.ok_or_else(|| output.failure().hint("Merging needs git 2.38 or later on the worker."))?;
+    let stages = Vec::from_iter(fields.take_while(|field| !field.is_empty()));
+    let paths = stages.iter().filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1));
+    let conflicts = BTreeSet::from_iter(paths.map(git::path));
+    if output.code != Some(0) && conflicts.is_empty() {
+        return Err(Failure::new(
+            Code::MergeConflict,
+            "the two branches renamed a folder in ways that conflict",
+        ));
+    }
+    Ok(Merged { tree, conflicts, stages: git::joined(stages.into_iter().map(git::path)) })
+}
+
+pub fn new_sides(changes: &[Change]) -> impl Iterator<Item = (&str, &OsString)> {
+    changes.iter().map(|change| (&*change.new, &change.path))
+}
+
+/// Runs a `git update-index`. An absent side removes its path.
+pub async fn set_entries<'a>(
+    update_index: Git,
+    entries: impl Iterator<Item = (&'a str, &'a OsString)>,
+) -> Result<(), Failure> {
+    let lines = entries.map(|(side, path)| [side.as_bytes(), b"\t", path.as_bytes(), b"\0"].concat());
+    let input = Vec::from_iter(lines.flatten());
+    update_index.args(["-z", "--index-info"]).input(input).run().await.map(drop)
+}
+
+/// A file under `root` that the changes would overwrite although neither tree has it. git itself overwrites
+/// those that are ignored without a word.
+pub fn obstacle(root: &Path, changes: &[Change]) -> Option<PathBuf> {
+    let absent = |side: &str| side.starts_with("000000");
+    let removed = changes.iter().filter(|change| absent(&change.new)).map(|change| Path::new(&change.path));
+    let removed = BTreeSet::from_iter(removed);
+    let is_submodule = |side: &str| side.starts_with("160000");
+    let mut added = changes.iter().filter(|change| absent(&change.old) && !is_submodule(&change.new));
+    added.find_map(|change| {
+        // From the top down, so that no link is followed.
+        let mut path = PathBuf::new();
+        for part in Path::new(&change.path) {
+            path.push(part);
+            if !fs::symlink_metadata(root.join(&path)).ok()?.is_dir() {
+                break;
+            }
+        }
+        survivor(root, path, &removed)
+    })
+}
+
+/// A file at or under `path` that is not to be removed.
+fn survivor(root: &Path, path: PathBuf, removed: &BTreeSet<&Path>) -> Option<PathBuf> {
+    if !fs::symlink_metadata(root.join(&path)).ok()?.is_dir() {
+        return (!removed.contains(&*path)).then_some(path);
+    }
+    let mut entries = fs::read_dir(root.join(&path)).ok()?.flatten();
+    entries.find_map(|entry| survivor(root, path.join(entry.file_name()), removed))
+}
