@@ -7,10 +7,11 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 /// `RIVETD_SECTION_KEY` sets each of these.
-const FROM_ENVIRONMENT: [(&str, &[&str]); 5] = [
+const FROM_ENVIRONMENT: &[(&str, &[&str])] = &[
     ("limits", &["calls_per_minute", "task_creations_per_hour"]),
     ("permissions", &["allow", "deny", "allow_all"]),
     ("retention", &["erase_archived_after"]),
+    ("pull_requests", &["wait_seconds", "poll_seconds"]),
     ("server", &["public_url", "allowed_hosts"]),
     ("worker", &["max_runs", "default_provider", "confine"]),
 ];
@@ -23,6 +24,8 @@ pub struct Config {
     pub limits: commands::Limits,
     pub retention: commands::history::Retention,
     pub worker: Worker,
+    pub forges: Vec<integrations::forge::Settings>,
+    pub pull_requests: crate::forges::PullRequests,
     pub linear: Vec<integrations::linear::Settings>,
     permissions: agent::Permissions,
     providers: BTreeMap<String, agent::ProviderConfig>,

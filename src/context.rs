@@ -102,6 +102,7 @@ impl Context {
             self.store().await?,
             bus.clone(),
             commands::Settings {
+                pull_requests: crate::forges::settings(self),
                 limits: self.config.limits,
                 retention: self.config.retention,
                 instance,

@@ -38,6 +38,7 @@ pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Co
     for file in context.config.linear.iter().flat_map(|entry| entry.files()) {
         private.push(std::path::absolute(file)?);
     }
+    private.extend(crate::forges::secret_files(context));
     if let Location::Sqlite(file) = &context.location
         && !file.starts_with(&context.data)
     {

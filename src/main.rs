@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod context;
+mod forges;
 mod local;
 mod server;
 

@@ -14,6 +14,7 @@ const ADDRESS: &str = "address";
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub limits: Limits,
+    pub pull_requests: crate::pull_requests::Settings,
     pub retention: crate::history::Retention,
     /// Names this process in leases. A server keeps its name, so that after a crash it need not wait for its own.
     pub instance: String,

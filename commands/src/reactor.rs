@@ -25,6 +25,10 @@ pub(crate) fn all() -> Vec<Arc<dyn Reactor>> {
         Arc::new(crate::tasks::Waker),
         Arc::new(crate::history::Erasures),
         Arc::new(crate::history::Expiry),
+        Arc::new(crate::pull_requests::OPERATIONS),
+        Arc::new(crate::pull_requests::PULL_REQUESTS),
+        Arc::new(crate::pull_requests::CANDIDATES),
+        Arc::new(crate::pull_requests::Poll),
     ]
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     RepoId, Sha, TaskId,
     bus::calls,
-    upkeep::{DiffCheckpoint, EraseTask, FreeCheckout, Freed, MakeCheckout},
     publish::{Progress, Publish},
+    upkeep::{DiffCheckpoint, EraseTask, FreeCheckout, Freed, MakeCheckout},
 };
 
 calls! {

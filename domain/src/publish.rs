@@ -29,6 +29,7 @@ pub enum Progress {
 
 calls! {
     Step {
+        Ping -> (),
         Inspect -> GitState,
         Capture -> Captured,
         Commit -> Sha,
@@ -43,6 +44,10 @@ calls! {
         WriteCandidate -> Wording,
     }
 }
+
+/// Succeeds if the worker and the checkout are there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ping {}
 
 /// Compares the checkout with the base branch and with its own branch on the remote.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod endpoint;
+mod forge_webhooks;
 mod handler;
 mod hosts;
 mod linear_webhook;
@@ -15,6 +16,7 @@ mod tools;
 
 use axum::{Router, routing::post};
 use commands::App;
+pub use forge_webhooks::forge_webhooks;
 pub use hosts::Hosts;
 pub use linear_webhook::router as linear_webhook;
 pub use tool::{Declared, Effect, Registry};

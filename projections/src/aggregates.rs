@@ -2,13 +2,15 @@
 
 use domain::{
     calls::Calls,
+    candidate::Candidate,
     discussion::Discussion,
     draft::Draft,
     erasure::Erasure,
     linear::{intake::Intake, source::Source, write::Write},
     member::Member,
     organization::Organization,
-    pull_request::PullRequest,
+    publication::{Publication, receipt::OperationReceipt},
+    pull_request::{PullRequest, numbers::Numbers},
     quota::Quota,
     receipt::Receipt,
     repo::Repo,
@@ -38,6 +40,10 @@ pub fn each_aggregate(each: &mut impl EachAggregate) {
     each.visit::<Receipt>();
     each.visit::<Quota>();
     each.visit::<Calls>();
+    each.visit::<Candidate>();
+    each.visit::<Publication>();
+    each.visit::<OperationReceipt>();
+    each.visit::<Numbers>();
     each.visit::<Draft>();
     each.visit::<PullRequest>();
     each.visit::<Discussion>();
@@ -54,6 +60,4 @@ projected!(Worker, "workers");
 projected!(Receipt, "receipts");
 projected!(Quota, "quotas");
 projected!(Calls, "call_traces");
-projected!(Draft, "drafts");
-projected!(PullRequest, "pull_requests", unfinished);
 projected!(Watchers, "watchers", unfinished);

@@ -11,6 +11,7 @@ pub mod history;
 pub mod linear;
 pub mod lookups;
 pub mod past;
+pub mod pull_requests;
 mod state;
 pub mod stats;
 pub mod tasks;

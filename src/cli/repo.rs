@@ -7,6 +7,7 @@ use commands::{
         members,
         repos::{self, RepoView},
     },
+    pull_requests,
 };
 use domain::{
     RepoId,
@@ -53,7 +54,8 @@ pub struct Options {
     /// [default: the last part of its path]
     #[arg(long)]
     name: Option<String>,
-    /// Where pull requests live: plain, github or gitea [default: plain]
+    /// Where pull requests live: plain, github or gitea [default: github for github.com, the kind of a
+    /// configured forge at that address, or else plain]
     #[arg(long)]
     forge: Option<Forge>,
     /// The branch that tasks start from [default: the repository's own]
@@ -111,7 +113,7 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             });
         }
         Command::Add { source, options } => {
-            let (policy, settings) = describe(&source, &options).await?;
+            let (policy, settings) = describe(caller, &source, &options).await?;
             ("Added", repos::add(caller, policy, settings).await?)
         }
         Command::Set { repo, options } => {
@@ -127,11 +129,15 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
         }
         Command::Remove { repo } => ("Removed", repos::remove(caller, resolve(caller, &repo).await?).await?),
     };
+    if !repo.summary.connected && done != "Removed" {
+        let (forge, file) = (repo.summary.forge, context.config_file.display());
+        eprintln!("Pull requests need {forge} credentials for it: add a [[forges]] entry to {file}.");
+    }
     context.out.show(&repo, || format!("{done} {} ({}).", repo.summary.name, repo.summary.repo_id))
 }
 
 pub async fn add_unless_known(caller: &Caller, source: &str) -> Result<()> {
-    let (policy, settings) = describe(source, &Options::default()).await?;
+    let (policy, settings) = describe(caller, source, &Options::default()).await?;
     if repos::with_source(caller, &settings.source).await?.is_none() {
         repos::add(caller, policy, settings).await?;
     }
@@ -159,11 +165,13 @@ pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
     Ok(by_name?)
 }
 
-async fn describe(source: &str, options: &Options) -> Result<(Policy, Settings)> {
+async fn describe(caller: &Caller, source: &str, options: &Options) -> Result<(Policy, Settings)> {
+    let forge = options.forge.unwrap_or(pull_requests::usual_forge(caller, source.trim()).await);
+    let credentials = pull_requests::remote_of(caller, forge, source.trim()).await?.credentials;
     let agent_runner::Source { source, name, default_branch, local } =
-        agent_runner::inspect(source, None).await?;
+        agent_runner::inspect(source, credentials.as_ref()).await?;
     let mut settings = Settings { name, source, default_branch, branch_pinned: local, ..Settings::default() };
-    let mut policy = Policy::default();
+    let mut policy = Policy { forge, ..Policy::default() };
     options.apply(&mut policy, &mut settings);
     Ok((policy, settings))
 }

@@ -28,7 +28,10 @@ pub async fn serve(listener: TcpListener, app: App, hosts: Hosts) {
     // Probes come under any name, and tell nothing.
     let probes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(app.clone());
-    let router = hosts.guard(mcp_gateway::router(app.clone())).merge(probes);
+    let router = hosts
+        .guard(mcp_gateway::router(app.clone()))
+        .merge(probes)
+        .merge(mcp_gateway::forge_webhooks(app.clone()));
     // Signed, and often forwarded under a tunnel's name.
     let router = router.merge(mcp_gateway::linear_webhook(app.clone()));
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));

@@ -54,6 +54,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 
     let opened = context.open_as(instance).await?;
     let app = &opened.app;
+    app.settings.pull_requests.connections.clone().map_err(anyhow::Error::msg)?;
     app.settings.linear.check().map_err(anyhow::Error::msg)?;
     let org = match context.org {
         Some(_) => context.organization(app).await?,

@@ -50,6 +50,7 @@ struct Publisher {
 impl Publisher {
     async fn run(&self, step: Step) -> Result<Value, Failure> {
         match step {
+            Step::Ping(_) => Ok(Value::Null),
             Step::Inspect(step) => reply(self.inspect(&step).await),
             Step::Capture(step) => reply(self.capture(&step).await),
             Step::Commit(step) => reply(self.commit(&step).await),

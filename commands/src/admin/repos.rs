@@ -7,13 +7,14 @@ use domain::{
     repo::{Event, Forge, Policy, Repo, Settings},
     task::Status,
 };
+use futures::future::join_all;
 use projections::tasks::Filter;
 use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::{amend_roll, pick};
-use crate::{Actor, Caller, OrFail, Result, input, mint};
+use crate::{Actor, Caller, OrFail, Result, input, mint, pull_requests};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RepoList {
@@ -50,16 +51,22 @@ pub struct RepoView {
 }
 
 impl RepoSummary {
-    fn new(_actor: &Actor, repo_id: RepoId, repo: &Repo) -> Self {
+    async fn new(actor: &Actor, repo_id: RepoId, repo: &Repo) -> Self {
         let (name, default_branch) = (repo.settings.name.clone(), repo.settings.default_branch.clone());
         let forge = repo.policy.forge;
-        Self { repo_id, name, default_branch, forge, connected: forge == Forge::Plain }
+        Self {
+            repo_id,
+            name,
+            default_branch,
+            forge,
+            connected: pull_requests::is_connected(actor, repo).await,
+        }
     }
 }
 
 impl RepoView {
-    pub fn new(actor: &Actor, id: RepoId, repo: Repo) -> Self {
-        let summary = RepoSummary::new(actor, id, &repo);
+    pub async fn new(actor: &Actor, id: RepoId, repo: Repo) -> Self {
+        let summary = RepoSummary::new(actor, id, &repo).await;
         let (Settings { source, setup, checks, .. }, Policy { no_checks, network, restricted, .. }) =
             (repo.settings, repo.policy);
         Self {
@@ -83,14 +90,13 @@ pub async fn usable(caller: &Caller) -> Result<Vec<(RepoId, Repo)>> {
 }
 
 pub async fn list(caller: &Caller) -> Result<RepoList> {
-    Ok(RepoList {
-        repos: usable(caller).await?.iter().map(|(id, repo)| RepoSummary::new(caller, *id, repo)).collect(),
-    })
+    let repos = usable(caller).await?;
+    Ok(RepoList { repos: join_all(repos.iter().map(|(id, repo)| RepoSummary::new(caller, *id, repo))).await })
 }
 
 pub async fn list_in_full(caller: &Caller) -> Result<Vec<RepoView>> {
     caller.require_owner()?;
-    Ok(usable(caller).await?.into_iter().map(|(id, repo)| RepoView::new(caller, id, repo)).collect())
+    Ok(join_all(usable(caller).await?.into_iter().map(|(id, repo)| RepoView::new(caller, id, repo))).await)
 }
 
 /// By name or id.
@@ -113,7 +119,7 @@ pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<
             }
             let mut repo = tx.create::<Repo>(id);
             repo.emit([Event::RepositoryAdded { policy, text: settings.clone() }]);
-            Ok(RepoView::new(caller, id, repo.into_state()?))
+            Ok(RepoView::new(caller, id, repo.into_state()?).await)
         })
         .await
 }
@@ -159,7 +165,7 @@ async fn amend(
 ) -> Result<RepoView> {
     caller.require_owner()?;
     caller.repo(id).await?;
-    Ok(RepoView::new(caller, id, caller.decide(id, decide).await?))
+    Ok(RepoView::new(caller, id, caller.decide(id, decide).await?).await)
 }
 
 /// A local path or a command reaches the worker's machine, so only the operator's command line sets one.

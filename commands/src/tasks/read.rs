@@ -13,7 +13,7 @@ use crate::{
     fit::{BUDGET, Room},
     input,
     linear::{SourceView, source_of},
-    workers,
+    pull_requests, workers,
 };
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -49,6 +49,8 @@ pub struct TaskView {
     pub worker_online: Option<bool>,
     pub chats: Vec<ChatView>,
     pub usage: UsageView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<pull_requests::PullRequestView>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceView>,
     /// Why the last turn failed.
@@ -107,6 +109,7 @@ pub struct TaskList {
 pub async fn get_task(caller: &Caller, id: TaskId) -> Result<TaskView> {
     let task = caller.task(id).await?;
     let mut view = TaskView::new(caller, id, &task).await?;
+    view.pull_request = pull_requests::view(caller, id).await?;
     if task.unfinished() {
         view.worker_online = Some(workers::presence(caller, task.worker).await?.is_online());
     }
@@ -181,6 +184,7 @@ impl TaskView {
             created_by,
             worker_id,
             worker_online: None,
+            pull_request: None,
             chats,
             usage,
             source,

@@ -99,5 +99,5 @@ async fn orders(actor: &Actor, id: TaskId) -> Result<Orders> {
 
 async fn remote(actor: &Actor, id: TaskId) -> Result<Remote> {
     let repo: Repo = actor.get(own_task(actor, id).await?.repo).await?;
-    Ok(Remote { source: repo.settings.source, credentials: None })
+    crate::pull_requests::remote_of(actor, repo.policy.forge, &repo.settings.source).await
 }

@@ -47,11 +47,11 @@ pub enum Event {
     },
     /// The forge took it into its merge queue, which may still turn it down.
     MergeQueued {},
-    /// The text is the reason.
+    /// The text is the reason, then what to do about it.
     MergeFailed {
         code: Code,
         #[serde(default)]
-        text: String,
+        text: (String, Option<String>),
     },
     PullRequestMerged {
         head: Sha,

@@ -118,8 +118,8 @@ impl Aggregate for PullRequest {
                 (self.merge_failure, self.queued) = (None, false);
             }
             MergeQueued {} => (self.merging, self.queued) = (None, true),
-            MergeFailed { code, text } => {
-                (self.merging, self.merge_failure) = (None, Some(Failure::new(code, text)));
+            MergeFailed { code, text: (message, hint) } => {
+                (self.merging, self.merge_failure) = (None, Some(Failure { code, message, hint }));
             }
             PullRequestMerged { head, commit } => {
                 (self.state, self.head, self.merge_commit) = (State::Merged, head, commit);

@@ -4,6 +4,7 @@ mod account;
 mod history;
 mod linear_reads;
 mod linear_writes;
+mod pull_requests;
 mod task_reads;
 mod task_writes;
 mod watching;
@@ -18,6 +19,7 @@ pub fn registry() -> &'static Registry {
         account::register(&mut registry);
         task_reads::register(&mut registry);
         task_writes::register(&mut registry);
+        pull_requests::register(&mut registry);
         linear_reads::register(&mut registry);
         linear_writes::register(&mut registry);
         watching::register(&mut registry);

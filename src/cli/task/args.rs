@@ -93,6 +93,7 @@ pub enum Command {
         #[arg(long)]
         stat: bool,
     },
+    Merge(super::merge::Merge),
     /// Take a finished task out of the list, keeping all its files
     #[command(after_help = "Example:\n  rivetd task archive wt_06b3...")]
     Archive {

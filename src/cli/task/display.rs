@@ -2,6 +2,7 @@
 
 use commands::{
     discussion::{CommentView, DiscussionView},
+    pull_requests::PullRequestView,
     tasks::{TaskList, TaskSummary, TaskView},
 };
 use domain::{ChatId, checkout::Changes, task::PromptId};
@@ -38,6 +39,10 @@ pub fn task(task: &TaskView, program: &str) -> String {
     ];
     let issue = task.source.as_ref().map(|source| &source.heading);
     lines.extend(issue.map(|issue| format!("Issue:   {} {}", issue.identifier, issue.url)));
+    lines.extend(task.pull_request.as_ref().map(|pull| {
+        let PullRequestView { number, state, head_sha, checks_state, url, .. } = pull;
+        format!("Pull:    #{number} is {state} at {head_sha} (checks: {checks_state}), {url}")
+    }));
     lines.extend(task.error.as_ref().map(|error| format!("Error:   {error}")));
     for chat in &task.chats {
         lines.push(format!("\n{} ({}) is {}: {}", chat.chat_id, chat.provider, chat.status, chat.title));

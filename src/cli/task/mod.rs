@@ -3,6 +3,7 @@
 mod args;
 pub mod display;
 mod fork;
+mod merge;
 mod tail;
 
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Run(Run { user, .. }) | Command::Approve { user, .. } | Command::Comment { user, .. } => {
             user.as_deref()
         }
+        Command::Merge(merge) => merge.user.as_deref(),
         _ => None,
     };
     let caller = &context.operator(member).await?;
@@ -79,6 +81,7 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
             let changes = tasks::changes_in_full(caller, id.task(caller).await?.0, paths, !stat).await?;
             out.show(&changes, || display::changes(&changes, stat))?;
         }
+        Command::Merge(args) => merge::run(args, caller, context).await?,
         Command::Archive { id } => summary(tasks::archive(caller, id.task(caller).await?.0).await?)?,
         Command::Restore { id } => summary(tasks::restore(caller, id.task(caller).await?.0).await?)?,
         Command::Approve { id, reject, .. } => {

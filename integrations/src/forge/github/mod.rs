@@ -124,8 +124,12 @@ impl Forge for Github {
         let reply = self.at(pull.number, Some("merge")).await?.send(Method::PUT, request).await?;
         match reply.status {
             StatusCode::CONFLICT => Err(Failure::new(Code::HeadChanged, reply.reason())),
-            // Another merge into the same branch got in first.
-            StatusCode::METHOD_NOT_ALLOWED if reply.reason().contains("Base branch was modified") => {
+            // Another merge into the same branch got in first, or our own earlier request is still at work.
+            StatusCode::METHOD_NOT_ALLOWED
+                if ["Base branch was modified", "already in progress"]
+                    .iter()
+                    .any(|words| reply.reason().contains(words)) =>
+            {
                 Err(Failure::new(Code::Unavailable, reply.reason()))
             }
             StatusCode::METHOD_NOT_ALLOWED => {

@@ -1,0 +1,125 @@
+//! Bringing the log up to date with the forge.
+
+use domain::{
+    Code, Failure, Via,
+    publication::Publication,
+    pull_request::{Event, Observation, PullRequest, Snapshot, State},
+    repo::Forge,
+};
+
+use super::site::Site;
+use crate::{Actor, Result};
+
+const ATTEMPTS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Bare,
+    /// With the checks and the reviews.
+    Full,
+}
+
+impl Site {
+    /// The task's pull request as it is now, if it has one.
+    pub async fn refresh(&self, depth: Depth) -> Result<Option<PullRequest>> {
+        for _ in 0..ATTEMPTS {
+            let known = match self.pull_request().await? {
+                Some(known) if known.state != State::Merged => known,
+                settled => return Ok(settled),
+            };
+            let forge = self.forge().await?;
+            let snapshot = forge.read(known.number).await?;
+            let mut seen = Observation { snapshot, checks: None, reviews: None };
+            if depth == Depth::Full && seen.snapshot.state == State::Open {
+                let (checks, reviews) =
+                    tokio::try_join!(forge.checks(&seen.snapshot), forge.reviews(known.number))?;
+                (seen.checks, seen.reviews) = (Some(checks), Some(reviews));
+            }
+            let (seen, revision) = (&seen, known.revision);
+            let recorded = self
+                .observer()
+                .transact(|tx| async move {
+                    let mut pull = tx.load::<PullRequest>(self.id).await?;
+                    let events = self.changes(pull.state.as_ref(), seen);
+                    // Someone else has recorded a look meanwhile, which may be the later of the two.
+                    if pull.get()?.revision != revision && !events.is_empty() {
+                        return Ok(None);
+                    }
+                    pull.emit(events);
+                    Ok(pull.state)
+                })
+                .await?;
+            if recorded.is_some() {
+                return Ok(recorded);
+            }
+        }
+        Err(Failure::new(Code::Unavailable, "the pull request keeps changing").hint("Try again shortly."))
+    }
+
+    /// The same, and if none is open it looks for one that a person opened on the forge.
+    pub async fn discover(&self) -> Result<Option<PullRequest>> {
+        let known = self.refresh(Depth::Full).await?;
+        let pushed =
+            self.actor.find::<Publication>(self.id).await?.and_then(|publication| publication.pushed);
+        let spent = |pull: &PullRequest| pull.state != State::Open && Some(pull.head) != pushed;
+        if self.repo.policy.forge == Forge::Plain || pushed.is_none() || !known.as_ref().is_none_or(spent) {
+            return Ok(known);
+        }
+        match self.forge().await?.find(&self.task.branch, self.base_branch()).await? {
+            Some(found) if known.as_ref().is_none_or(|known| known.number < found.number) => {
+                self.adopt(found).await?;
+                self.refresh(Depth::Full).await
+            }
+            _ => Ok(known),
+        }
+    }
+
+    /// Makes it the task's pull request, unless it is that already.
+    pub async fn adopt(&self, snapshot: Snapshot) -> Result<()> {
+        let seen = &Observation { snapshot, checks: None, reviews: None };
+        let key = (self.repo.policy.forge, seen.snapshot.number);
+        self.observer()
+            .transact(|tx| async move {
+                let mut pull = tx.load::<PullRequest>(self.id).await?;
+                if pull.state.as_ref().is_none_or(|known| (known.forge, known.number) != key) {
+                    pull.emit(self.changes(None, seen));
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    /// On the `plain` forge, recording an edit is making it.
+    pub async fn edit_plain(&self, edited: Snapshot) -> Result<()> {
+        let event = Event::PullRequestEdited { is_draft: edited.is_draft, text: edited.description };
+        self.actor.decide(self.id, |_: &PullRequest| Ok([event.clone()])).await.map(drop)
+    }
+
+    /// What the log has, in the forge's terms.
+    pub fn snapshot(&self, pull: &PullRequest) -> Snapshot {
+        Snapshot {
+            number: pull.number,
+            url: pull.url.clone(),
+            state: pull.state,
+            branch: self.task.branch.clone(),
+            head: pull.head,
+            is_draft: pull.is_draft,
+            description: pull.description.clone(),
+            merge_commit: pull.merge_commit,
+        }
+    }
+
+    fn changes(&self, known: Option<&PullRequest>, seen: &Observation) -> Vec<Event> {
+        PullRequest::observe(known, self.task.repo, self.repo.policy.forge, seen)
+    }
+
+    /// What happened on the forge is not the doing of the member whose call came upon it.
+    fn observer(&self) -> Actor {
+        if self.actor.metadata.user.is_none() {
+            return self.actor.clone();
+        }
+        let mut server = self.actor.app.actor(self.actor.org, Via::Server);
+        server.metadata.correlation = self.actor.metadata.correlation;
+        server
+    }
+}
