@@ -4,6 +4,7 @@ pub mod agents;
 mod checkout;
 mod client;
 pub mod kurrentdb;
+pub mod linear;
 pub mod model;
 pub mod postgres;
 pub mod processes;

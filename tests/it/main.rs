@@ -3,6 +3,7 @@
 mod agent;
 mod gateway;
 mod generated;
+mod linear;
 mod main_job;
 mod operator;
 mod providers;

@@ -1,5 +1,7 @@
 //! Linear's objects as they are read, which is also how a model gets to see them, with the fragments that ask
 //! for them.
+//!
+//! Linear refuses a query that could cost over 10,000 points, and nested page sizes multiply. So keep them small.
 
 use domain::{Time, discussion, linear::source::Heading};
 use schemars::JsonSchema;
@@ -42,7 +44,7 @@ impl<T> Page<T> {
 }
 
 pub(super) const TEAM: &str =
-    " fragment Team on Team { id key name states(first: 100) { nodes { id name type position } } }";
+    " fragment Team on Team { id key name states(first: 50) { nodes { id name type position } } }";
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Team {
@@ -99,7 +101,7 @@ pub struct Named {
 }
 
 pub(super) const ISSUE: &str = " fragment Issue on Issue { id identifier title url priority updatedAt archivedAt \
-    state { name type } assignee { name } project { name } labels(first: 50) { nodes { name } } }";
+    state { name type } assignee { name } project { name } labels(first: 30) { nodes { name } } }";
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -126,7 +128,7 @@ pub struct Issue {
 
 /// One more than [`FullIssue::MOST`] of each list is asked for, to learn whether there are more.
 pub(super) const FULL_ISSUE: &str = " fragment FullIssue on Issue { ...Issue description createdAt dueDate estimate \
-    team { key } state { id } assignee { id } project { id } labels(first: 50) { nodes { id } } creator { id name } \
+    team { key } state { id } assignee { id } project { id } labels(first: 30) { nodes { id } } creator { id name } \
     parent { ...Relative } children(first: 101) { nodes { ...Relative } } \
     attachments(first: 101) { nodes { title url } } \
     comments(first: 101, includeArchived: true) { nodes { ...Comment } } } \
