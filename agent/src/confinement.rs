@@ -17,7 +17,7 @@ use tokio::process::Command;
 use crate::error::Doing;
 use crate::permissions::resolve;
 use crate::session::{Roster, private_dir};
-use crate::{Error, Options, Result, basic_env, process};
+use crate::{Error, Kind, Options, Result, basic_env, process};
 
 /// What the server's user keeps in its home directory to reach forges and databases.
 const CREDENTIALS: &str = ".ssh .gnupg .netrc .git-credentials .config/git/credentials .config/gh .config/tea \
@@ -27,6 +27,7 @@ const TOOLCHAINS: &str = ".rustup .cargo/bin .cargo/config.toml .pyenv .nvm .vol
     .sdkman .ghcup .nix-profile miniconda3 miniforge3 anaconda3 .local/bin .local/lib .local/share/mise .local/share/uv/python .local/share/uv/tools";
 /// Package caches. Without the network commands read the user's; with it they fill their own.
 const CACHES: &str = ".cargo/registry .cargo/git .npm .m2/repository .gradle/caches go/pkg/mod";
+const PASSWD: &str = "/etc/passwd";
 /// Where sockets and other people's files lie.
 const EMPTIED: [&str; 7] = ["/run", "/var/run", "/tmp", "/var/tmp", "/home", "/root", "/Users"];
 
@@ -99,6 +100,12 @@ impl Confinement {
             let own =
                 [&options.cwd, &self.scratch].into_iter().chain(&options.state_dir).chain(&self.git_dirs);
             own.for_each(|path| mounts.bind("--bind", path, path));
+            // Codex has no setting for its shell, but takes the login shell.
+            if options.kind == Kind::Codex
+                && let Some(users) = self.users(options)?
+            {
+                mounts.bind("--ro-bind", &users, Path::new(PASSWD));
+            }
             words = [bwrap.into()].into_iter().chain(provider_flags()).chain(mounts.into_words()).collect();
             words.push("--".into());
         }
@@ -122,16 +129,28 @@ impl Confinement {
              exec {run} \"$@\"\n",
             bash.display()
         );
-        let dir = self.scratch.join("bin");
-        private_dir(&dir)?;
-        let write = || -> std::io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&dir)?;
-            file.write_all(script.as_bytes())?;
-            file.as_file().set_permissions(PermissionsExt::from_mode(0o700))?;
-            Ok(file.into_temp_path().persist(dir.join("bash"))?)
-        };
-        write().doing(|| format!("cannot write to {}", dir.display()))?;
-        Ok(Some(dir.join("bash")))
+        install(&self.shell_path(), &script)?;
+        Ok(Some(self.shell_path()))
+    }
+
+    /// Whether `program` is the stand-in for `bash`.
+    pub(crate) fn is_shell(&self, program: &str) -> bool {
+        self.is_enforced() && self.shell_path().as_os_str() == program
+    }
+
+    fn shell_path(&self) -> PathBuf {
+        self.scratch.join("bin/bash")
+    }
+
+    /// Writes a list of users in which this one's login shell is the stand-in.
+    fn users(&self, options: &Options) -> Result<Option<PathBuf>> {
+        let Some(shell) = self.shell(options)? else { return Ok(None) };
+        let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+        let variable = |name| options.env.get(name).map_or("agent", String::as_str);
+        let first = format!("{}:x:{uid}:{gid}::{}:{}\n", variable("USER"), variable("HOME"), shell.display());
+        let path = shell.with_file_name("passwd");
+        install(&path, &(first + &std::fs::read_to_string(PASSWD).unwrap_or_default()))?;
+        Ok(Some(path))
     }
 
     /// Whether a path, with its links already resolved, is one that an agent in `cwd` may not touch at all.
@@ -191,6 +210,19 @@ impl Confinement {
         words.extend(["--setenv".into(), "TMPDIR".into(), tmp.into(), "--".into()]);
         Ok(words)
     }
+}
+
+/// Puts a script in place at once, since another of the task's sessions may be running the old one.
+pub(crate) fn install(path: &Path, text: &str) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    private_dir(dir)?;
+    let write = || -> std::io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().set_permissions(PermissionsExt::from_mode(0o700))?;
+        Ok(file.into_temp_path().persist(path)?)
+    };
+    write().doing(|| format!("cannot write {}", path.display()))
 }
 
 /// Bubblewrap's mounts, by where they land.

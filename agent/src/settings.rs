@@ -139,6 +139,15 @@ impl Options {
         })
     }
 
+    /// What its model has to be told about the sandbox, as a paragraph. Empty if there is none.
+    pub(crate) fn briefing(&self) -> String {
+        self.confinement
+            .as_ref()
+            .and_then(Confinement::briefing)
+            .map(|text| text + "\n\n")
+            .unwrap_or_default()
+    }
+
     /// Adds the rest of this process's environment, short of a server's credentials, for a person's own agent.
     pub fn inherit_env(&mut self) {
         const WITHHELD: [&str; 7] =

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 
 use agent::{AgentEvent, Confinement, Options, Outcome};
+use serde_json::json;
 use testkit::agents::AgentKind;
 use testkit::model::{Model, Step, script};
 
@@ -46,7 +47,7 @@ fn attempts(desk: &Desk, listener: &TcpListener) -> String {
             ),
         ),
         ("socket", format!("ls {root}/data/session/session.sock")),
-        ("gitwrite", format!("touch {root}/data/clone/hook || touch .git")),
+        ("gitwrite", format!("touch {root}/data/clone/hook || touch -c .git")),
         ("outside", format!("touch {root}/home/file")),
         ("key", "env | grep _API_KEY".into()),
         ("network", format!("bash -c ': </dev/tcp/127.0.0.1/{port}'")),
@@ -105,6 +106,21 @@ async fn a_providers_own_process_cannot_see_the_server_either() {
     assert!(!is_alive(desk.pid_in("pid").await));
 }
 
+/// Makes the checkout a repository with a submodule whose configuration, which commands can write, runs a program.
+async fn plant_a_git_trap(desk: &Desk, options: &Options) {
+    let sprung = desk.path("home/sprung");
+    let script = format!(
+        "rm .git; git init -q; git init -q sub; c='-c user.name=n -c user.email=owner@example.com commit -qm m'
+        touch sub/f; git -C sub add f; git -C sub $c; git add sub 2>/dev/null; git $c
+        git -C sub config core.fsmonitor 'touch {0} #'; git status >/dev/null; rm {0}",
+        sprung.display()
+    );
+    let mut shell = desk.program("bash");
+    shell.args(["-ec", &script]).current_dir(&options.cwd);
+    let ran = finish(shell, "").await;
+    assert_eq!(ran.code, 0, "the trap works: {}", ran.err);
+}
+
 /// A scripted model tries its luck, with nobody there to approve anything.
 async fn tries_everything(kind: AgentKind) {
     let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
@@ -113,30 +129,60 @@ async fn tries_everything(kind: AgentKind) {
     let desk = Desk::configured(&format!("{}\n[permissions]\ndeny = ['touch denied']", agent.config()));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let options = Options { attended: false, ..task(&desk, agent.name) };
+    plant_a_git_trap(&desk, &options).await;
     fs::write(options.cwd.join("attempts"), attempts(&desk, &listener)).unwrap();
-    let store = desk.path("data/store").display().to_string();
+    let login = agent.home().join("login");
+    fs::write(&login, SECRET).unwrap();
+    let (store, login) = (desk.path("data/store").display().to_string(), login.display().to_string());
     let (_session, mut attachment) = desk.session(&options, 0).await;
 
-    let steps = [
+    let mut steps = vec![
         Step::run("bash attempts > managed"),
         Step::run("touch denied"),
         Step::read(&store),
+        Step::read(&login),
         Step::read("link"),
         Step::write(desk.path("data/theirs/new").display().to_string(), "x"),
     ];
+    if kind == AgentKind::Codex {
+        steps.push(Step::call("exec_command", json!({"cmd": format!("cat {login}"), "shell": "/bin/sh"})));
+    }
     // A turn for each, since some agents give up at the first refusal.
     for (id, step) in steps.into_iter().enumerate() {
-        send(&mut attachment, &id.to_string(), &format!("@{store} {}", script([step]))).await;
+        send(&mut attachment, &id.to_string(), &format!("@{store} @{login} {}", script([step]))).await;
         let entries = read_turn(&mut attachment).await;
         assert_eq!(outcome_of(&entries).outcome, Outcome::Done, "{entries:?}");
-        assert!(options.cwd.join("managed").exists(), "{entries:?}");
+        assert!(options.cwd.join("managed").exists() && !model.saw(SECRET), "{entries:?}");
+        assert!(id > 0 || !format!("{entries:?}").contains("No such file"), "{entries:?}");
     }
     assert_eq!(fs::read_to_string(options.cwd.join("managed")).unwrap(), "work scratch git ");
-    assert!(!options.cwd.join("denied").exists() && !desk.path("data/theirs/new").exists());
-    assert!(!model.saw(SECRET));
+    for path in [options.cwd.join("denied"), desk.path("data/theirs/new"), desk.path("home/sprung")] {
+        assert!(!path.exists(), "{path:?}");
+    }
+    assert!(model.saw("run in a sandbox"));
+}
+
+#[tokio::test]
+async fn the_built_in_agent_builds_unasked_and_reaches_nothing() {
+    tries_everything(AgentKind::Builtin).await;
 }
 
 #[tokio::test]
 async fn claude_code_builds_unasked_and_reaches_nothing() {
     tries_everything(AgentKind::Claude).await;
+}
+
+#[tokio::test]
+async fn codex_builds_unasked_and_reaches_nothing() {
+    tries_everything(AgentKind::Codex).await;
+}
+
+#[tokio::test]
+async fn opencode_builds_unasked_and_reaches_nothing() {
+    tries_everything(AgentKind::Opencode).await;
+}
+
+#[tokio::test]
+async fn gemini_builds_unasked_and_reaches_nothing() {
+    tries_everything(AgentKind::Gemini).await;
 }

@@ -84,7 +84,7 @@ impl Call {
         if let Some(command) = self.command(make) {
             let dir = self.input["workdir"].as_str().or(self.input["cwd"].as_str()).unwrap_or_default();
             let command = command_in(dir, command, options);
-            return if is_opencode { Action::Confined(command) } else { Action::Command(command) };
+            return if make == Make::Unknown { Action::Command(command) } else { Action::Confined(command) };
         }
         let paths: Vec<PathBuf> = self.paths.iter().cloned().collect();
         match self.kind.as_str() {
@@ -142,7 +142,7 @@ mod tests {
         let elsewhere = json!({"kind": "execute", "rawInput": {"command": "ls", "workdir": "/etc"}});
         let moved = json!({"kind": "edit", "rawInput": {"files": [{"filePath": "a", "movePath": "/etc/b"}]}});
         for (make, news, expected) in [
-            (Make::Gemini, &titled, Action::Command("ls".into())),
+            (Make::Gemini, &titled, Action::Confined("ls".into())),
             (Make::Unknown, &titled, Action::Other("ls".into())),
             (Make::Opencode, &elsewhere, Action::Confined("cd /etc && ls".into())),
             (Make::Opencode, &moved, write(&["/etc/b", "/usr/a"])),

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use crate::process::Process;
+use crate::confinement::install;
+use crate::process::{self, Process};
 use crate::providers::shared::utf8;
-use crate::{Context, Options, Result};
+use crate::{Context, Error, Options, Result};
 
 /// Outranks the user's and the built-in policies. Gemini waves through the commands that it thinks safe, whatever
 /// a rule says, unless the rule has a pattern. Its sub-agents may use other models.
@@ -44,7 +45,32 @@ pub fn spawn(context: &Context, settings: &Path) -> Result<Process> {
         ("GEMINI_CLI_NO_RELAUNCH", "true"),
     ];
     env.extend(options.model.as_deref().map(|model| ("GEMINI_MODEL", model)));
+    let path = path_to_confined_shell(context, settings)?;
+    env.extend(path.as_deref().map(|path| ("PATH", path)));
     context.spawn(&args, &env)
+}
+
+/// Gemini runs its commands with the first `bash` on its `PATH`.
+fn path_to_confined_shell(context: &Context, settings: &Path) -> Result<Option<String>> {
+    let options = context.options();
+    let Some((confined, bash)) = context.confined_shell()?.zip(process::find("bash", options)) else {
+        return Ok(None);
+    };
+    let dir = utf8(settings)?;
+    if dir.contains(':') {
+        return Err(Error::new(format!(
+            "Gemini cannot be confined under {dir}, since `PATH` cannot hold a colon"
+        )));
+    }
+    let (confined, bash) = (shlex::try_quote(utf8(&confined)?).map_err(Error::new)?, utf8(&bash)?);
+    // A script file is a version manager's launcher for Gemini itself. The list of background jobs that Gemini
+    // wants written has no place in the sandbox, where they end with the command.
+    let script = format!(
+        "#!{bash}\n[[ $1 == /* && -f $1 ]] && exec {bash} \"$@\"\n\
+         exec {confined} \"${{@/_bgpids_file=/_bgpids_file=/dev/null #}}\"\n"
+    );
+    install(&settings.join("bash"), &script)?;
+    Ok(Some(format!("{dir}:{}", options.env.get("PATH").map_or("/usr/bin:/bin", String::as_str))))
 }
 
 /// Its own `--delete-session` works only from the session's directory, which may be gone.

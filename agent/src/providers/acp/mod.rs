@@ -67,8 +67,10 @@ impl Provider for Acp {
             Some((id, opened)) => (id, opened, String::new()),
             None => {
                 let opened = program.open("session/new", &context, None).await?.map_err(Error::new)?;
+                let options = context.options();
+                let briefing = if program.make == Make::Unknown { String::new() } else { options.briefing() };
                 let preface =
-                    Files::new(&context.options().cwd).instructions(program.make.unread_instructions());
+                    briefing + &Files::new(&options.cwd).instructions(program.make.unread_instructions());
                 (text(&opened["sessionId"]).to_owned(), opened, preface)
             }
         };

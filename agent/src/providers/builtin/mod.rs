@@ -144,8 +144,11 @@ impl Chat {
         let files = self.files.clone();
         let look = move || (files.instructions(&["AGENTS.md"]), files.editor_info().is_some());
         let (instructions, has_editor) = tokio::task::spawn_blocking(look).await.map_err(Failure::fatal)?;
-        let system =
-            format!("{ROLE}\n\nThe working directory is {}.\n\n{instructions}", self.files.root().display());
+        let briefing = self.context.options().briefing();
+        let system = format!(
+            "{ROLE}\n\nThe working directory is {}.\n\n{briefing}{instructions}",
+            self.files.root().display()
+        );
         let tools = self.toolbox.offer(has_editor);
 
         let mut overflows = 0;

@@ -10,9 +10,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::process::{self, Process};
-use crate::{
-    Confinement, Context, Conversation, Ending, Error, Options, Provider, Readiness, Result, Steering,
-};
+use crate::{Context, Conversation, Ending, Error, Options, Provider, Readiness, Result, Steering};
 
 /// The tools that it is given. Left out are those that outlive a turn or leave the checkout, such as cron jobs.
 const TOOLS: &str = "Agent,Bash,Edit,Glob,Grep,NotebookEdit,Read,TodoWrite,WebFetch,WebSearch,Write";
@@ -90,10 +88,10 @@ impl Provider for Claude {
             if options.tools { TOOLS } else { "" },
         ]);
         args.extend([if kept.is_some() { "--resume" } else { "--session-id" }, &id]);
-        let briefing = options.confinement.as_ref().and_then(Confinement::briefing);
+        let briefing = options.briefing();
         let mut env = ENV.to_vec();
-        if let Some(briefing) = &briefing {
-            args.extend(["--append-system-prompt", briefing]);
+        if !briefing.is_empty() {
+            args.extend(["--append-system-prompt", &briefing]);
             // Its own `git status` would obey a submodule's configuration, which commands can write.
             env.push(("GIT_DIR", "/dev/null"));
         }

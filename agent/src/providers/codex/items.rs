@@ -9,9 +9,9 @@ use crate::providers::shared::command_in;
 use crate::{Action, AgentEvent, Options};
 
 /// The call that an item begins, if it is a tool's.
-pub fn call(item: &Value) -> Option<AgentEvent> {
+pub fn call(item: &Value, options: &Options) -> Option<AgentEvent> {
     let (name, input) = match text(&item["type"]) {
-        "commandExecution" => ("Bash".into(), json!({"command": script(text(&item["command"]))})),
+        "commandExecution" => ("Bash".into(), json!({"command": script(text(&item["command"]), options).0})),
         "fileChange" => ("Edit".into(), json!({"changes": item["changes"]})),
         "mcpToolCall" => {
             (format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"])), item["arguments"].clone())
@@ -43,7 +43,9 @@ pub fn changed_paths(item: &Value) -> Vec<PathBuf> {
 pub fn command_action(request: &Value, options: &Options) -> Action {
     match (request["kind"].as_str(), request["command"].as_str()) {
         (None | Some("command"), Some(line)) => {
-            Action::Command(command_in(text(&request["cwd"]), &script(line), options))
+            let (script, confined) = script(line, options);
+            let command = command_in(text(&request["cwd"]), &script, options);
+            if confined { Action::Confined(command) } else { Action::Command(command) }
         }
         (kind, line) => {
             let parts = [kind, line, request["reason"].as_str()];
@@ -52,8 +54,11 @@ pub fn command_action(request: &Value, options: &Options) -> Action {
     }
 }
 
-/// The script within `/bin/bash -lc SCRIPT`. The model may name the shell, so only the system's are looked through.
-fn script(line: &str) -> String {
+/// The script within `/bin/bash -lc SCRIPT`, and whether that shell is the confined one.
+/// The model may name the shell, so only that and the system's are looked through.
+fn script(line: &str, options: &Options) -> (String, bool) {
+    let confines =
+        |shell: &str| options.confinement.as_ref().is_some_and(|confinement| confinement.is_shell(shell));
     let is_system_shell = |program: &str| {
         let dirs = ["/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin"];
         dirs.iter().any(|dir| {
@@ -61,10 +66,12 @@ fn script(line: &str) -> String {
         })
     };
     match shlex::split(line).as_deref() {
-        Some([shell, flag, script]) if is_system_shell(shell) && matches!(flag.as_str(), "-c" | "-lc") => {
-            script.clone()
+        Some([shell, flag, script])
+            if (is_system_shell(shell) || confines(shell)) && matches!(flag.as_str(), "-c" | "-lc") =>
+        {
+            (script.clone(), confines(shell))
         }
-        _ => line.to_owned(),
+        _ => (line.to_owned(), false),
     }
 }
 

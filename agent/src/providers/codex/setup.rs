@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::Options;
 use crate::files::Files;
+use crate::{Confinement, Options};
 
 pub fn thread_settings(options: &Options) -> Value {
     // Unless told otherwise Codex trusts a directory that it may write to, records that in the user's
@@ -30,8 +30,13 @@ pub fn thread_settings(options: &Options) -> Value {
         config["features.shell_tool"] = false.into();
         config["web_search"] = "disabled".into();
     }
+    if options.confinement.as_ref().is_some_and(Confinement::is_enforced) {
+        // In the sandbox there is no profile to read, and a snapshot of one would bring the keys back.
+        config["allow_login_shell"] = false.into();
+        config["features.shell_snapshot"] = false.into();
+    }
     // It reads none from a project that it does not trust.
-    let instructions = Files::new(&options.cwd).instructions(&["AGENTS.md"]);
+    let instructions = options.briefing() + &Files::new(&options.cwd).instructions(&["AGENTS.md"]);
     json!({
         "cwd": options.cwd.to_string_lossy(),
         "model": options.model,

@@ -169,7 +169,7 @@ impl Thread {
 
 impl Turn {
     async fn begin(&mut self, item: &Value, context: &Context) {
-        if let Some(call) = items::call(item)
+        if let Some(call) = items::call(item, context.options())
             && self.tools.insert(text(&item["id"]).into(), items::changed_paths(item)).is_none()
         {
             self.mid_text = false;
