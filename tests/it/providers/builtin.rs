@@ -79,7 +79,8 @@ async fn a_request_that_the_server_finds_too_large_is_summarised_and_sent_again(
     let mut talk = rig.talk(&[]);
     talk.say(&"filler ".repeat(10_000)).await;
     Turn::rest(&mut talk).await.answered("ok");
-    rig.model.fail_next([413]);
+    // The request itself, and then twice the request for a summary.
+    rig.model.fail_next([413, 413, 413]);
     Turn::play(&mut talk, [Step::say("It fits.")]).await.answered("It fits.");
     assert!(!rig.model.requests().last().unwrap().mentions("filler"));
 }

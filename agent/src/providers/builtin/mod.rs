@@ -13,9 +13,11 @@ use crate::files::Files;
 use crate::{AgentEvent, Context, Conversation, Ending, Options, Provider, Readiness, Result, Steering};
 use history::{History, Message};
 use model::{Endpoint, Failure, Model, Query, Reply, Stop};
-use tools::Toolbox;
+use tools::{Tool, Toolbox};
 
 const DEFAULT_MAX_STEPS: u32 = 200;
+/// How often one request is made smaller after the server has found it too long.
+const MAX_OVERFLOWS: u32 = 10;
 
 const ROLE: &str = "You are a coding agent. Do what the user asks in their project, then say briefly what you did \
     and what you could not do. Look before you change anything, follow the project's conventions, and check \
@@ -151,25 +153,34 @@ impl Chat {
         );
         let tools = self.toolbox.offer(has_editor);
 
-        let mut overflows = 0;
+        let (assumed, mut overflows) = (self.window, 0);
         loop {
-            if self.tokens() > self.window / 5 * 4 {
-                self.compact().await?;
-            }
-            let messages = self.history.messages();
-            match self
-                .model
-                .ask(&Query { system: &system, messages, tools: &tools, window: self.window }, true)
-                .await
-            {
-                // The window is smaller than was thought.
-                Err(failure) if failure.is_overflow() && overflows < 3 && messages.len() > 1 => {
+            match self.ask_within_window(&system, &tools).await {
+                // The window is smaller than was thought, perhaps too small even for the summary's request.
+                Err(failure)
+                    if failure.is_overflow()
+                        && overflows < MAX_OVERFLOWS
+                        && self.history.messages().len() > 1 =>
+                {
                     overflows += 1;
-                    self.window = self.window.min(self.tokens()) / 4 * 3;
+                    self.window = self.window.min(self.tokens()) / 3 * 2;
                 }
-                result => return result,
+                Err(failure) => {
+                    self.window = assumed;
+                    return Err(failure);
+                }
+                reply => return reply,
             }
         }
+    }
+
+    async fn ask_within_window(&mut self, system: &str, tools: &[Tool]) -> Result<Reply, Failure> {
+        if self.tokens() > self.window / 5 * 4 {
+            self.compact().await?;
+        }
+        self.model
+            .ask(&Query { system, messages: self.history.messages(), tools, window: self.window }, true)
+            .await
     }
 
     async fn compact(&mut self) -> Result<(), Failure> {
