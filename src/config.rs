@@ -9,6 +9,7 @@ use toml::{Table, Value};
 /// `RIVETD_SECTION_KEY` sets each of these.
 const FROM_ENVIRONMENT: &[(&str, &[&str])] = &[
     ("limits", &["calls_per_minute", "task_creations_per_hour"]),
+    ("nats", &["ca_file", "cert_file", "key_file", "credentials_file"]),
     ("permissions", &["allow", "deny", "allow_all"]),
     ("retention", &["erase_archived_after"]),
     ("pull_requests", &["wait_seconds", "poll_seconds"]),
@@ -21,6 +22,8 @@ const FROM_ENVIRONMENT: &[(&str, &[&str])] = &[
 pub struct Config {
     pub database_url: Option<String>,
     pub server: Server,
+    pub nats: bus::Config,
+    pub kurrentdb: KurrentDb,
     pub limits: commands::Limits,
     pub retention: commands::history::Retention,
     pub worker: Worker,
@@ -38,6 +41,13 @@ pub struct Server {
     /// Where people and clients reach the server, if not where it listens.
     pub public_url: Option<url::Url>,
     pub allowed_hosts: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KurrentDb {
+    pub url: Option<String>,
+    pub copy_text: bool,
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use commands::{App, Caller, admin::organizations};
 use domain::OrgId;
 use store::{Location, Store};
 
-use crate::{cli::Out, config::Config, local::LocalBus};
+use crate::{cli::Out, cluster::Links, config::Config, local::LocalBus};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -25,12 +25,24 @@ pub struct Global {
     /// postgres://... or sqlite:PATH [default: DIR/rivetd.db]
     #[arg(long, global = true, env = "RIVETD_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    /// The bus to workers on other machines: nats://HOST:4222, or tls://...
+    #[arg(long, global = true, env = "RIVETD_NATS_URL", hide_env_values = true, value_name = "URL")]
+    nats_url: Option<String>,
+    /// How to write the log on stderr
+    #[arg(long, global = true, env = "RIVETD_LOG_FORMAT", ignore_case = true, default_value = "text")]
+    log_format: LogFormat,
     /// The organisation, once there is more than one
     #[arg(long, global = true, env = "RIVETD_ORG", value_name = "NAME")]
     org: Option<String>,
     /// Print one JSON value, and all else on stderr
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 pub struct Context {
@@ -40,12 +52,14 @@ pub struct Context {
     pub location: Location,
     pub org: Option<String>,
     pub out: Out,
+    pub log_format: LogFormat,
 }
 
 /// An open store, with the use cases over it.
 pub struct Opened {
     pub app: App,
     pub bus: Arc<LocalBus>,
+    pub links: Arc<Links>,
 }
 
 impl Context {
@@ -57,7 +71,8 @@ impl Context {
         )?;
         let config_file =
             std::path::absolute(global.config.clone().unwrap_or_else(|| data.join("rivetd.toml")))?;
-        let config = Config::load(&config_file, global.config.is_some())?;
+        let mut config = Config::load(&config_file, global.config.is_some())?;
+        config.nats.url = global.nats_url.or(config.nats.url).filter(|url| !url.trim().is_empty());
         let url = global.database_url.or(config.database_url.clone());
         let location = match url.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
             None => Location::Sqlite(data.join("rivetd.db")),
@@ -69,7 +84,15 @@ impl Context {
                 _ => anyhow::bail!("the database URL must start with postgres:// or sqlite:"),
             },
         };
-        Ok(Self { data, config_file, config, location, org: global.org, out: Out { json: global.json } })
+        Ok(Self {
+            data,
+            config_file,
+            config,
+            location,
+            org: global.org,
+            out: Out { json: global.json },
+            log_format: global.log_format,
+        })
     }
 
     /// How to run this program on this data directory, for hints that can be pasted.
@@ -98,9 +121,10 @@ impl Context {
     /// The same, but an empty store stays empty.
     pub async fn open_bare(&self, instance: String) -> Result<Opened> {
         let bus = Arc::new(LocalBus::new(self)?);
+        let links = Arc::new(Links::new(bus.clone(), self.config.nats.clone()));
         let app = App::new(
             self.store().await?,
-            bus.clone(),
+            links.clone(),
             commands::Settings {
                 pull_requests: crate::forges::settings(self),
                 limits: self.config.limits,
@@ -110,7 +134,7 @@ impl Context {
             },
         );
         bus.connect(&app);
-        Ok(Opened { app, bus })
+        Ok(Opened { app, bus, links })
     }
 
     pub async fn open(&self) -> Result<Opened> {

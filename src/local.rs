@@ -4,7 +4,9 @@
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
+    fmt::Display,
+    path::{Path, PathBuf},
+    str::FromStr,
     sync::{Arc, OnceLock},
 };
 
@@ -45,6 +47,8 @@ pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Co
         private
             .extend(["", "-wal", "-shm"].map(|suffix| PathBuf::from(format!("{}{suffix}", file.display()))));
     }
+    let nats = &context.config.nats;
+    private.extend([&nats.key_file, &nats.credentials_file].into_iter().flatten().cloned());
     Ok(agent_runner::Config {
         dir,
         private,
@@ -53,6 +57,19 @@ pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Co
         confine: context.config.worker.confine,
         agents: context.config.agents(),
     })
+}
+
+/// The id that a file holds, which is minted the first time.
+pub fn lasting_id<Id: FromStr + Display>(file: &Path, mint: impl FnOnce() -> Id) -> Result<Id> {
+    if let Some(dir) = file.parent().filter(|_| !file.exists()) {
+        private_dir(dir)?;
+        let mut new = tempfile::NamedTempFile::new_in(dir)?;
+        std::io::Write::write_all(&mut new, mint().to_string().as_bytes())?;
+        new.as_file().sync_all()?;
+        new.persist(file)?;
+    }
+    let id = std::fs::read_to_string(file).ok().and_then(|text| text.parse().ok());
+    id.with_context(|| format!("{} does not hold an id", file.display()))
 }
 
 impl LocalBus {
@@ -76,16 +93,7 @@ impl LocalBus {
 
     /// The id of the organisation's worker here, which is chosen the first time.
     pub fn identity(&self, org: OrgId) -> Result<WorkerId> {
-        let file = self.id_file(org);
-        if !file.exists() {
-            let dir = self.config.dir.join(org.as_str());
-            private_dir(&dir)?;
-            let mut new = tempfile::NamedTempFile::new_in(dir)?;
-            std::io::Write::write_all(&mut new, commands::mint::<WorkerId>().as_str().as_bytes())?;
-            new.as_file().sync_all()?;
-            new.persist(&file)?;
-        }
-        self.known_identity(org).with_context(|| format!("{} does not hold a worker's id", file.display()))
+        lasting_id(&self.id_file(org), commands::mint)
     }
 
     fn known_identity(&self, org: OrgId) -> Option<WorkerId> {

@@ -1,6 +1,7 @@
 //! The `rivetd` binary: the command line, and the wiring between the crates.
 
 mod cli;
+mod cluster;
 mod config;
 mod context;
 mod forges;

@@ -12,6 +12,7 @@ pub mod fit;
 pub mod history;
 pub mod input;
 pub mod linear;
+pub mod outbox;
 pub mod pull_requests;
 pub mod reactor;
 pub mod tasks;

@@ -29,6 +29,7 @@ pub(crate) fn all() -> Vec<Arc<dyn Reactor>> {
         Arc::new(crate::pull_requests::PULL_REQUESTS),
         Arc::new(crate::pull_requests::CANDIDATES),
         Arc::new(crate::pull_requests::Poll),
+        Arc::new(crate::workers::Moving),
     ]
 }
 

@@ -9,23 +9,28 @@ use axum::{
     Json,
     body::Body,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use commands::{App, Denied};
-use domain::{Code, Failure, calls::Call};
+use domain::{Code, Failure, TokenId, calls::Call};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
 
-use crate::{handler::Handler, rate::CallLimiter};
+use crate::{handler::Handler, meters, rate::CallLimiter, shared_rate::SharedLimiter};
 
 /// Room for the longest prompt, even from a client that escapes every character beyond ASCII.
 const MAX_BODY: usize = 2 * 1024 * 1024;
 
+/// Finds the call in the server's log, and its events in the event log.
+const CORRELATION: HeaderName = HeaderName::from_static("x-correlation-id");
+
 pub struct Endpoint {
     app: App,
     limiter: CallLimiter,
+    /// Where there can be other gateways.
+    shared: Option<SharedLimiter>,
     protocol: StreamableHttpService<Handler, NeverSessionManager>,
 }
 
@@ -40,9 +45,16 @@ impl Endpoint {
         let protocol = StreamableHttpService::new(|| Ok(Handler), Arc::default(), config);
         Arc::new(Self {
             limiter: CallLimiter::new(app.settings.limits.calls_per_minute.get()),
+            shared: (app.store.dialect() == store::Dialect::Postgres).then(SharedLimiter::default),
             app,
             protocol,
         })
+    }
+
+    async fn admit(&self, token: TokenId, arrived: Instant) -> Result<(), Duration> {
+        self.limiter.admit(token, arrived)?;
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.admit(&self.app, token).await.inspect_err(|_| self.limiter.refund(token, arrived))
     }
 }
 
@@ -59,7 +71,7 @@ pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) 
         }
     };
     let (token, arrived) = (caller.metadata.token.expect("it was authenticated by a token"), Instant::now());
-    if let Err(wait) = endpoint.limiter.admit(token, arrived) {
+    if let Err(wait) = endpoint.admit(token, arrived).await {
         caller.trace(Call { code: Some(Code::RateLimited), ..Call::default() });
         return too_many(endpoint.app.settings.limits.calls_per_minute.get(), wait);
     }
@@ -69,16 +81,23 @@ pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) 
         .headers_mut()
         .insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     request.extensions_mut().insert(caller.clone());
-    let response = endpoint.protocol.handle(request).await;
+    let mut response = endpoint.protocol.handle(request).await;
     if response.status() == StatusCode::ACCEPTED {
         // A notification is no call, and some clients send one after each call.
         endpoint.limiter.refund(token, arrived);
+        if let Some(shared) = &endpoint.shared {
+            shared.refund(token).await;
+        }
     }
     // A tool has traced its own call; this is for all the other requests.
     caller.trace(Call {
         code: response.status().is_client_error().then_some(Code::InvalidArgument),
         ..Call::default()
     });
+    let mut buffer = [0; 36];
+    let correlation =
+        HeaderValue::from_str(caller.metadata.correlation.hyphenated().encode_lower(&mut buffer));
+    response.headers_mut().insert(CORRELATION, correlation.expect("a UUID is plain text"));
     response.map(Body::new)
 }
 
@@ -88,6 +107,7 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 pub(crate) fn refusal(status: StatusCode, failure: &Failure) -> Response {
+    meters::refused(failure.code);
     (status, Json(failure)).into_response()
 }
 

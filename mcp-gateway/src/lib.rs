@@ -9,8 +9,10 @@ mod forge_webhooks;
 mod handler;
 mod hosts;
 mod linear_webhook;
+mod meters;
 mod rate;
 mod schema;
+mod shared_rate;
 mod tool;
 mod tools;
 

@@ -1,6 +1,6 @@
 //! One declaration for each tool, from which its listing, schemas, reference page and scope check all come.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use commands::{Caller, Result, fit::MAX_RESULT};
 use domain::{Code, Failure, Name, calls::Call, token::Scope};
@@ -9,8 +9,9 @@ use rmcp::model::{JsonObject, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tracing::Instrument;
 
-use crate::{arguments, schema};
+use crate::{arguments, meters::Meter, schema};
 
 /// The type is the arguments, and its doc comments are what a model reads. Say bounds and defaults in words,
 /// since some clients drop them from the schema.
@@ -45,6 +46,7 @@ pub struct Declared {
     pub scope: Option<Scope>,
     pub effect: Effect,
     name: Name,
+    meter: Meter,
     run: for<'a> fn(&'a Caller, JsonObject) -> BoxFuture<'a, Result<Value>>,
 }
 
@@ -74,6 +76,7 @@ impl Registry {
             scope: T::SCOPE,
             effect: T::EFFECT,
             name: T::NAME.parse().expect("a tool's name is a plain word"),
+            meter: Meter::new(T::NAME),
             run: |caller, given| {
                 Box::pin(async move { Ok(json!(arguments::parse::<T>(given)?.call(caller).await?)) })
             },
@@ -109,7 +112,14 @@ impl Declared {
             }
             Ok((object, text))
         };
-        outcome.await.inspect_err(|failure| traced.1.code = Some(failure.code))
+        let span = tracing::info_span!("call", tool = self.name.as_str(), correlation = %caller.metadata.correlation);
+        let started = Instant::now();
+        let outcome = outcome.instrument(span.clone()).await;
+        let (code, took) = (outcome.as_ref().err().map(|failure| failure.code), started.elapsed());
+        tracing::debug!(parent: &span, code = code.map(tracing::field::display), seconds = took.as_secs_f64(), "answered");
+        self.meter.record(code, took);
+        traced.1.code = code;
+        outcome
     }
 }
 

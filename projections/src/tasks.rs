@@ -98,3 +98,14 @@ pub async fn agenda(store: &Store, org: OrgId, worker: WorkerId, limit: usize) -
     };
     Ok(rows.into_iter().filter_map(id).collect())
 }
+
+/// How many tasks of all organisations have each status that is not final.
+pub async fn unfinished_by_status(store: &Store) -> Result<Vec<(Status, i64)>> {
+    let sql = "SELECT count(*) FROM tasks WHERE org IN (SELECT org FROM heads) AND status = ?";
+    let mut counts = vec![];
+    for &status in <Status as strum::VariantArray>::VARIANTS.iter().filter(|status| !status.is_final()) {
+        let rows = store.query(sql, vec![status.to_string().into()]).await?;
+        counts.push((status, rows[0][0].as_int().unwrap_or_default()));
+    }
+    Ok(counts)
+}

@@ -25,7 +25,7 @@ pub use out::Out;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    context::{Context, Global},
+    context::{Context, Global, LogFormat},
     server,
 };
 
@@ -88,8 +88,8 @@ pub fn run() -> ExitCode {
 }
 
 fn start(command: Command, context: &Context) -> Result<ExitCode> {
-    let long_running = matches!(command, Command::Serve(_));
-    log_to_stderr(if long_running { "warn,rivetd=info" } else { "warn" });
+    let long_running = matches!(command, Command::Serve(_) | Command::Worker(worker::Command::Run(_)));
+    log_to_stderr(if long_running { "warn,rivetd=info" } else { "warn" }, context.log_format);
     let mut runtime = match long_running {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
@@ -136,12 +136,15 @@ fn or_stdin(argument: String) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-fn log_to_stderr(default: &str) {
+fn log_to_stderr(default: &str, format: LogFormat) {
     // rmcp warns of every client's mistake, and quotes it.
     let filter = EnvFilter::try_from_env("RIVETD_LOG")
         .unwrap_or_else(|_| EnvFilter::new(format!("{default},rmcp=off")));
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use domain::{Name, WorkerId, worker::Worker};
 use serde_json::json;
 
 use super::out::joined;
-use crate::context::Context;
+use crate::{cluster, context::Context};
 
 /// The machines that run agents
 #[derive(clap::Subcommand)]
@@ -23,6 +23,11 @@ pub enum Command {
         #[arg(long, value_name = "EMAIL")]
         owner: Option<String>,
     },
+    /// Run a registered worker on this machine, until it is stopped
+    #[command(
+        after_help = "Example:\n  RIVETD_WORKER_TOKEN=rvw_... rivetd worker run --nats-url tls://nats.example.com"
+    )]
+    Run(cluster::worker::Args),
     /// List the workers
     #[command(after_help = "Example:\n  rivetd worker list")]
     List,
@@ -41,6 +46,9 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, context: &Context) -> Result<()> {
+    if let Command::Run(args) = command {
+        return cluster::worker::run(args, context).await;
+    }
     let caller = &context.operator(None).await?;
     let find = async |name: &str| workers::resolve(caller, name).await;
     let (id, worker): (WorkerId, Worker) = match command {
@@ -52,12 +60,15 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             let made = workers::register(caller, &name, labels.into_iter().collect(), owner).await?;
             let text = || {
                 format!(
-                    "Registered {} ({}). Its token, shown this once:\n{}",
-                    made.name, made.worker_id, made.token
+                    "Registered {} ({}). Its token, shown this once:\n\n  {}\n\n\
+                     Add this to authorization.users in the NATS server's configuration, and reload it:\n\n  {}\n\n\
+                     Then, on the worker: RIVETD_WORKER_TOKEN=TOKEN rivetd worker run --nats-url URL",
+                    made.name, made.worker_id, made.token, made.nats_user
                 )
             };
             return context.out.show(&made, text);
         }
+        Command::Run(_) => unreachable!("it opens no store"),
         Command::List => {
             let header = ["ID", "NAME", "STATE", "RUNS", "LABELS", "AGENTS"];
             return context.out.list(

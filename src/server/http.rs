@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get, serve::ListenerExt};
+use axum::{Router, serve::ListenerExt};
 use commands::App;
 use mcp_gateway::Hosts;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -17,7 +17,7 @@ pub fn hosts(config: &config::Server, bound: SocketAddr) -> Hosts {
 }
 
 /// Serves until the app is stopping and the calls in flight have their replies.
-pub async fn serve(listener: TcpListener, app: App, hosts: Hosts) {
+pub async fn serve(listener: TcpListener, app: App, probes: Router, hosts: Hosts) {
     // Each waiting client holds a descriptor, and the usual soft limit is 1,024.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(
@@ -25,9 +25,7 @@ pub async fn serve(listener: TcpListener, app: App, hosts: Hosts) {
         Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum },
     );
 
-    // Probes come under any name, and tell nothing.
-    let probes =
-        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(app.clone());
+    // Probes come under any name.
     let router = hosts
         .guard(mcp_gateway::router(app.clone()))
         .merge(probes)
@@ -38,13 +36,5 @@ pub async fn serve(listener: TcpListener, app: App, hosts: Hosts) {
     let stopping = app.stopping.clone().cancelled_owned();
     if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(stopping).await {
         tracing::error!(%error, "the listener failed");
-    }
-}
-
-async fn ready(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.store.heads().await {
-        Ok(_) if !app.stopping.is_cancelled() => (StatusCode::OK, "ready\n"),
-        Ok(_) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached\n"),
     }
 }

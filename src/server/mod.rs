@@ -2,9 +2,10 @@
 
 mod http;
 mod lock;
+mod probes;
 mod welcome;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use commands::{
@@ -25,7 +26,7 @@ use crate::{
 };
 
 /// How long a start waits for the worker to find its agents, and a stop for calls in flight.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 
 /// Run the server, with a worker inside it
 #[derive(clap::Args)]
@@ -40,6 +41,12 @@ pub struct Args {
     /// Run no agents in this process
     #[arg(long)]
     no_worker: bool,
+    /// Keep a live copy of every stream in KurrentDB
+    #[arg(long, env = "RIVETD_KURRENTDB_URL", hide_env_values = true, value_name = "URL")]
+    kurrentdb_url: Option<String>,
+    /// Copy free text there too, where `audit erase` cannot reach it
+    #[arg(long, env = "RIVETD_KURRENTDB_COPY_TEXT", value_parser = clap::builder::BoolishValueParser::new())]
+    kurrentdb_copy_text: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
@@ -51,6 +58,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         .await
         .with_context(|| format!("cannot listen on {address} (choose another address with --listen)"))?;
     let signalled = stop_signal()?;
+    let kurrentdb = args.kurrentdb_url.as_ref().or(context.config.kurrentdb.url.as_ref());
+    let kurrentdb =
+        kurrentdb.filter(|url| !url.trim().is_empty()).map(|url| store::KurrentDb::new(url)).transpose()?;
 
     let opened = context.open_as(instance).await?;
     let app = &opened.app;
@@ -69,11 +79,22 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
     }
 
+    if let Some((store, kurrentdb)) = Some(app.store.clone()).zip(kurrentdb.clone()) {
+        let with_text = args.kurrentdb_copy_text || context.config.kurrentdb.copy_text;
+        tokio::spawn(async move { store.copy_to_kurrentdb(&kurrentdb, with_text).await });
+    }
+    let (nats, outbox) = (opened.links.nats().await?.cloned(), Arc::default());
+    let on_nats = opened.links.join(app, (!args.no_worker).then_some(org), Arc::clone(&outbox)).await?;
+    let probes = probes::Probes { app: app.clone(), nats, outbox, kurrentdb, gauges: Default::default() };
     let background = tokio::spawn(app.run());
     let worker = if args.no_worker { None } else { start_worker(&opened, org).await? };
     let bound = listener.local_addr()?;
-    let serving =
-        tokio::spawn(http::serve(listener, app.clone(), http::hosts(&context.config.server, bound)));
+    let serving = tokio::spawn(http::serve(
+        listener,
+        app.clone(),
+        probes.router(),
+        http::hosts(&context.config.server, bound),
+    ));
     welcome::announce(context, app, org, bound).await?;
 
     signalled.await;
@@ -81,14 +102,14 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     app.stopping.cancel();
     let _ = tokio::time::timeout(
         GRACE,
-        futures::future::join_all([serving, background].into_iter().chain(worker)),
+        futures::future::join_all([serving, background].into_iter().chain(worker).chain(on_nats)),
     )
     .await;
     app.close().await;
     Ok(())
 }
 
-async fn start_worker(Opened { app, bus }: &Opened, org: OrgId) -> Result<Option<JoinHandle<()>>> {
+async fn start_worker(Opened { app, bus, .. }: &Opened, org: OrgId) -> Result<Option<JoinHandle<()>>> {
     let id = bus.identity(org)?;
     if workers::register_embedded(&app.actor(org, Via::Server), id).await?.revoked {
         let file = bus.id_file(org);

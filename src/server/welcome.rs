@@ -16,7 +16,10 @@ use domain::{
     token::{Grant, Scope, Token},
 };
 
-use crate::{cli::token::connect_commands, context::Context};
+use crate::{
+    cli::token::connect_commands,
+    context::{Context, LogFormat},
+};
 
 pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: SocketAddr) -> Result<()> {
     if bound.ip().is_unspecified() {
@@ -31,26 +34,32 @@ pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: Socke
         .map_or(url.as_str(), |url| url.as_str().trim_end_matches('/'));
     app.remember_address(public).await?;
     let mcp_url = format!("{public}{}", mcp_gateway::PATH);
-    eprintln!("rivetd is listening on {url}, with its data in {}", context.data.display());
+    tell(context, format!("rivetd is listening on {url}, with its data in {}", context.data.display()));
     if context.out.json {
         context.out.show(&serde_json::json!({ "url": url, "mcpUrl": mcp_url }), String::new)?;
     }
 
     if repos::usable(&operator).await?.is_empty() {
-        eprintln!("It has no repository yet. Add one with: {} repo add PATH_OR_URL", context.program());
+        tell(
+            context,
+            format!("It has no repository yet. Add one with: {} repo add PATH_OR_URL", context.program()),
+        );
     }
     let fleet = workers::list(&operator).await?.workers;
     if fleet.iter().any(|worker| worker.online) && fleet.iter().all(|worker| worker.providers.is_empty()) {
-        eprintln!(
-            "No agent is installed and logged in. For the ways to get one, run: {} doctor",
-            context.program()
+        tell(
+            context,
+            format!(
+                "No agent is installed and logged in. For the ways to get one, run: {} doctor",
+                context.program()
+            ),
         );
     }
     if !operator.all::<Token>().await?.is_empty() {
         return Ok(());
     }
     // Only on a terminal: anywhere else it would end up in a log.
-    if std::io::stderr().is_terminal() {
+    if std::io::stderr().is_terminal() && context.log_format == LogFormat::Text {
         let grant = Grant {
             scopes: [Scope::TasksRead, Scope::TasksWrite, Scope::GitWrite].into(),
             ..Grant::default()
@@ -62,7 +71,17 @@ pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: Socke
             connect_commands(&mcp_url, &made.token)
         );
     } else {
-        eprintln!("To get a token for {mcp_url}, run: {} token create --name laptop", context.program());
+        tell(
+            context,
+            format!("To get a token for {mcp_url}, run: {} token create --name laptop", context.program()),
+        );
     }
     Ok(())
+}
+
+fn tell(context: &Context, news: String) {
+    match context.log_format {
+        LogFormat::Text => eprintln!("{news}"),
+        LogFormat::Json => tracing::info!("{news}"),
+    }
 }

@@ -13,6 +13,8 @@ use crate::view::parse;
 use crate::{Dialect, Error, Result, Shared, Store, View};
 
 const MAX_WAITING: usize = 16_384;
+/// Every call begins with a point read, so this is how soon it fails while the database is silent.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) type Lookups = Queue<Asks>;
 
@@ -75,7 +77,10 @@ impl Store {
             list(asks).push(ask);
             Ok(())
         })?;
-        answer.await.map_err(|_| Error::closed())?
+        let answer = tokio::time::timeout(PATIENCE, answer).await;
+        answer
+            .map_err(|_| Error::Unavailable("PostgreSQL does not answer".into()))?
+            .map_err(|_| Error::closed())?
     }
 }
 

@@ -1,8 +1,10 @@
 //! The one thread that appends. It commits whatever is waiting as a group, and only then replies.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use prometheus::{Histogram, register_histogram};
 use tokio::sync::oneshot;
 
 use crate::chain::Record;
@@ -26,6 +28,17 @@ const OUTPUT_WEIGHT: usize = 768 << 10;
 
 const MANY_OUTPUTS: usize = 8;
 const MAX_PAUSE: Duration = Duration::from_micros(250);
+
+/// The size and the duration of each commit, for `/metrics`.
+static BATCHES: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
+    let (sizes, times) =
+        (vec![1.0, 4.0, 16.0, 64.0, 256.0, 1024.0], vec![0.0005, 0.002, 0.01, 0.05, 0.25, 1.0]);
+    [
+        register_histogram!("rivetd_append_batch_events", "Events in each commit.", sizes),
+        register_histogram!("rivetd_append_batch_seconds", "How long each commit took.", times),
+    ]
+    .map(|histogram| histogram.expect("it is registered once"))
+});
 
 pub(crate) type Appends = Queue<Lanes>;
 
@@ -133,6 +146,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn settle(&mut self, mut batch: Vec<Append>) {
+        let started = Instant::now();
         let committed = self.commit(&batch);
         if committed.is_err() {
             (self.headed, self.recent) = Default::default();
@@ -140,6 +154,9 @@ impl Writer<'_> {
         match committed {
             Ok(written) => {
                 self.recent.holds_at(&written.tips);
+                let [events, seconds] = &*BATCHES;
+                events.observe(written.records.len() as f64);
+                seconds.observe(started.elapsed().as_secs_f64());
                 self.shared.feed.committed(&written.tips, written.records);
                 batch
                     .into_iter()

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use bus::{Address, WorkerToken};
 use domain::{
-    Failure, Name, UserId, WorkerId,
+    Digest, Failure, Name, UserId, WorkerId,
     organization::Event::WorkersChanged,
     worker::{Event, Identity, Worker},
 };
@@ -19,6 +20,8 @@ pub struct Registered {
     pub worker_id: WorkerId,
     pub name: String,
     pub token: String,
+    /// For `authorization.users` in the NATS server's configuration.
+    pub nats_user: serde_json::Value,
 }
 
 async fn current(actor: &Actor) -> Result<Vec<(WorkerId, Worker)>> {
@@ -39,7 +42,9 @@ pub async fn register(
     owner: Option<UserId>,
 ) -> Result<Registered> {
     caller.require_owner()?;
-    let (worker_id, name, (token, hash)) = (mint(), input::line("name", name)?, super::secret("rvw_"));
+    let (worker_id, name) = (mint(), input::line("name", name)?);
+    let token = WorkerToken::new(&super::secret("rvw_").0, Address { org: caller.org, worker: worker_id });
+    let hash = Digest::of(token.reveal());
     let event =
         &Event::WorkerRegistered { owner, labels, text: Identity { name: name.clone(), hash: Some(hash) } };
     let wanted = &name;
@@ -53,7 +58,7 @@ pub async fn register(
             Ok(())
         })
         .await?;
-    Ok(Registered { worker_id, name, token })
+    Ok(Registered { worker_id, name, token: token.reveal().into(), nats_user: token.nats_user() })
 }
 
 /// Registers the worker inside `serve` under the id that its directory bears, unless that is done.

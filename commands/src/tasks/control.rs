@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Created, TaskSummary, create::once};
-use crate::{Caller, Result, Stream, Tx, input, mint, workers};
+use crate::{Actor, Caller, Result, Stream, Tx, input, mint, workers};
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -89,9 +89,9 @@ async fn summarised(caller: &Caller, id: TaskId, decide: impl Fn(&Task) -> Decis
     Ok(TaskSummary::new(id, &change(caller, id, decide).await?))
 }
 
-async fn change(caller: &Caller, id: TaskId, decide: impl Fn(&Task) -> Decision) -> Result<Task> {
+pub(crate) async fn change(actor: &Actor, id: TaskId, decide: impl Fn(&Task) -> Decision) -> Result<Task> {
     let decide = &decide;
-    caller
+    actor
         .transact(|tx| async move {
             let mut task = tx.load::<Task>(id).await?;
             let events = decide(task.get()?)?;

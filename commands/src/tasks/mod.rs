@@ -17,7 +17,7 @@ pub use read::{
 pub use watchers::{WatchState, unwatch, watch};
 pub(crate) use {
     checkout::{MAX_FULL_DIFF_BYTES, MAX_FULL_FILES},
-    control::entries_for,
+    control::{change, entries_for},
     create::{begin, count_creation, once},
     output::words,
     watchers::Waker,

@@ -77,7 +77,8 @@ impl App {
 
     async fn wake_for(&self, notices: &[Notice]) -> Result<()> {
         let mut seen = HashSet::new();
-        for notice in notices {
+        // Latest first: a wake-up is named after the last event that it covers.
+        for notice in notices.iter().rev() {
             let (category, id) = split_stream(&notice.stream);
             if category != Task::CATEGORY
                 || NEEDS_NO_WAKING.contains(&notice.kind.as_str())

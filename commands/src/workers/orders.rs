@@ -10,6 +10,7 @@ use domain::{
 };
 use projections::transcript::Said;
 use serde_json::{Value, json};
+use tracing::Instrument;
 
 use super::{presence, reports};
 use crate::{Actor, App, OrFail, Result, history, tasks};
@@ -28,7 +29,12 @@ impl App {
                 format!("worker {worker} is revoked or not registered"),
             ));
         }
-        let actor = &actor;
+        let span = tracing::info_span!("worker", %worker, correlation = %actor.metadata.correlation);
+        self.answer_worker(&actor, worker, call).instrument(span).await
+    }
+
+    async fn answer_worker(&self, actor: &Actor, worker: WorkerId, call: ServerCall) -> Result<Value> {
+        let org = actor.org;
         Ok(match call {
             ServerCall::Heartbeat(heartbeat) => json!(presence::record(actor, worker, *heartbeat).await?),
             ServerCall::GetAgenda(_) => {

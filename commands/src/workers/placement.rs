@@ -70,11 +70,11 @@ pub(crate) async fn place(
     chosen.ok_or_else(|| unavailable(provider, fleet.iter().map(|(.., presence)| presence)))
 }
 
-/// Tasks per thousand slots. Counted in the log, since a burst of tasks comes faster than heartbeats.
+/// Counted in the log, since a burst of tasks comes faster than heartbeats.
 async fn load(actor: &Actor, worker: WorkerId, presence: &Presence) -> Result<usize> {
     let tasks =
         projections::tasks::agenda(&actor.app.store, actor.org, worker, LONG_QUEUE).await.or_fail()?;
-    Ok((tasks.len() + 1) * 1000 / presence.heartbeat.max_runs.max(1) as usize)
+    Ok(presence.load(tasks.len()))
 }
 
 /// Whether the caller may set an agent to work in a task, with another provider if one is named.

@@ -26,6 +26,11 @@ impl Presence {
     pub fn is_online(&self) -> bool {
         !self.heartbeat.leaving && self.seen_at.is_some_and(|seen| (crate::now() - seen).abs() < SILENT_AFTER)
     }
+
+    /// Tasks per thousand slots, if it were given one more.
+    pub(super) fn load(&self, tasks: usize) -> usize {
+        (tasks + 1) * 1000 / self.heartbeat.max_runs.max(1) as usize
+    }
 }
 
 fn note_key(worker: WorkerId) -> String {

@@ -39,6 +39,13 @@ impl Store {
         }
     }
 
+    /// How many events, of all organisations, the index has yet to take in.
+    pub async fn search_lag(&self) -> Result<u64> {
+        let sql = "SELECT CAST(coalesce(sum(h.position - coalesce(i.position, 0)), 0) AS bigint)
+                   FROM heads h LEFT JOIN store_indexed i ON i.org = h.org";
+        self.pooled(move |conn| conn.number(sql, &[])).await
+    }
+
     /// Builds the search index afresh. `progress` gets the events done and their total.
     /// Meanwhile a search waits for its organisation's part, and never sees half of it.
     pub async fn rebuild_search(&self, progress: impl Fn(u64, u64) + Send + Sync) -> Result<()> {
