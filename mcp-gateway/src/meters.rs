@@ -4,7 +4,8 @@ use std::{sync::LazyLock, time::Duration};
 
 use domain::Code;
 use prometheus::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, register_histogram_vec, register_int_counter_vec,
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, register_histogram_vec,
+    register_int_counter_vec, register_int_gauge,
 };
 
 static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -27,6 +28,27 @@ static REFUSALS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     register_int_counter_vec!("rivetd_refused_requests_total", "Requests that reached no tool.", &["code"])
         .expect("it is registered once")
 });
+
+static IN_FLIGHT: LazyLock<IntGauge> = LazyLock::new(|| {
+    register_int_gauge!("rivetd_calls_in_flight", "Tool calls at work or waiting.")
+        .expect("it is registered once")
+});
+
+/// Counts as in flight until it is dropped.
+pub struct InFlight(());
+
+impl InFlight {
+    pub fn begin() -> Self {
+        IN_FLIGHT.inc();
+        Self(())
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        IN_FLIGHT.dec();
+    }
+}
 
 /// One tool's series, looked up once.
 pub struct Meter {

@@ -11,7 +11,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tracing::Instrument;
 
-use crate::{arguments, meters::Meter, schema};
+use crate::{
+    arguments,
+    meters::{InFlight, Meter},
+    schema,
+};
 
 /// The type is the arguments, and its doc comments are what a model reads. Say bounds and defaults in words,
 /// since some clients drop them from the schema.
@@ -113,7 +117,7 @@ impl Declared {
             Ok((object, text))
         };
         let span = tracing::info_span!("call", tool = self.name.as_str(), correlation = %caller.metadata.correlation);
-        let started = Instant::now();
+        let (started, _in_flight) = (Instant::now(), InFlight::begin());
         let outcome = outcome.instrument(span.clone()).await;
         let (code, took) = (outcome.as_ref().err().map(|failure| failure.code), started.elapsed());
         tracing::debug!(parent: &span, code = code.map(tracing::field::display), seconds = took.as_secs_f64(), "answered");

@@ -1,11 +1,15 @@
 //! What the tests, the benchmark and the demo share.
 
 pub mod agents;
+pub mod cable;
+mod certificate;
 mod checkout;
 mod client;
+pub mod cluster;
 pub mod kurrentdb;
 pub mod linear;
 pub mod model;
+pub mod nats;
 pub mod postgres;
 pub mod processes;
 mod rivetd;

@@ -92,14 +92,26 @@ impl Server {
         run(&mut self.stopping("immediate"));
     }
 
+    /// Crashes it, copies its files and starts it again.
+    pub fn take_snapshot(&self) {
+        self.crash();
+        run(Command::new("cp").args(["-a", "data", "snapshot"]).current_dir(self.dir.path()));
+        self.start();
+    }
+
+    /// Makes it forget every commit since [`Self::take_snapshot`].
+    pub fn roll_back_to_snapshot(&self) {
+        self.crash();
+        let [data, snapshot] = ["data", "snapshot"].map(|name| self.dir.path().join(name));
+        std::fs::remove_dir_all(&data).and_then(|()| std::fs::rename(snapshot, data)).unwrap();
+        self.start();
+    }
+
     /// Restarts it so that it refuses connections without TLS. Gives its certificate, made for 127.0.0.1.
     pub fn require_tls(&self) -> PathBuf {
         self.stop();
         let data = self.dir.path().join("data");
-        let request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test \
-                       -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE \
-                       -keyout server.key -out server.crt";
-        run(Command::new("openssl").args(request.split_whitespace()).current_dir(&data));
+        crate::certificate::make(&data);
         std::fs::set_permissions(data.join("server.key"), PermissionsExt::from_mode(0o600)).unwrap();
         give_away(&data.join("server.key"));
         give_away(&data.join("server.crt"));

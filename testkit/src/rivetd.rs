@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -147,24 +147,60 @@ impl Rivetd {
 
     /// Starts `serve` with further arguments, and waits until it is ready.
     pub async fn start_with(&mut self, args: &[&str]) {
-        assert!(self.server.is_none(), "the server is running already");
+        self.launch_server(args);
+        self.url = self.until_ready().await["url"].as_str().unwrap().into();
+    }
+
+    /// Starts `worker run` in the server's place, and waits until a gateway has accepted it.
+    pub async fn start_worker(&mut self) {
+        self.launch(&["worker", "run"]);
+        self.until_ready().await;
+    }
+
+    pub fn launch_server(&mut self, args: &[&str]) {
         let address = self.url.strip_prefix("http://").map_or_else(processes::own_address, Into::into);
-        let (announcement, log) = (self.root().join("serve.json"), self.root().join("serve.log"));
-        let mut command = self.command(&[&["serve", "--json", "--listen", &address], args].concat());
-        command.stdout(File::create(&announcement).unwrap());
-        command.stderr(File::options().create(true).append(true).open(&log).unwrap());
-        let server = self.server.insert(command.spawn().unwrap());
-        let announced: Value = eventually("the server is ready", async || {
-            assert_eq!(
-                server.try_wait().unwrap(),
-                None,
-                "the server exited: {}",
-                fs::read_to_string(&log).unwrap()
-            );
-            serde_json::from_slice(&fs::read(&announcement).unwrap()).ok()
+        self.launch(&[&["serve", "--listen", &address], args].concat());
+    }
+
+    /// Starts a command that keeps running, and does not wait for it.
+    pub fn launch(&mut self, args: &[&str]) {
+        assert!(!self.is_running(), "the server is running already");
+        let mut command = self.command(&[args, &["--json"]].concat());
+        command.stdout(File::create(self.root().join("serve.json")).unwrap());
+        command
+            .stderr(File::options().create(true).append(true).open(self.root().join("serve.log")).unwrap());
+        self.server = Some(command.spawn().unwrap());
+    }
+
+    async fn until_ready(&mut self) -> Value {
+        eventually("the server is ready", async || {
+            assert_eq!(self.exited(), None, "the server exited: {}", self.log());
+            self.announcement()
         })
-        .await;
-        self.url = announced["url"].as_str().unwrap().into();
+        .await
+    }
+
+    fn announcement(&self) -> Option<Value> {
+        serde_json::from_slice(&fs::read(self.root().join("serve.json")).unwrap()).ok()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.server.is_some()
+    }
+
+    /// Whether what was launched last has said that it is ready.
+    pub fn is_ready(&self) -> bool {
+        self.announcement().is_some()
+    }
+
+    /// How it ended, the first time that this finds it has.
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.server.as_mut()?.try_wait().unwrap().inspect(|_| self.server = None)
+    }
+
+    /// Does nothing if it is not running.
+    pub fn signal(&self, signal: Signal) {
+        self.server.iter().for_each(|server| kill_process(Pid::from_child(server), signal).unwrap());
     }
 
     pub fn pid(&self) -> Pid {

@@ -1,6 +1,7 @@
 //! Scenarios that drive the real `rivetd` binary.
 
 mod agent;
+mod cluster;
 mod gateway;
 mod generated;
 mod linear;

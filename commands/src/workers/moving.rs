@@ -8,7 +8,7 @@ use domain::{TaskId, WorkerId, task::Task, worker::Worker};
 use store::Notice;
 
 use super::{Presence, presence};
-use crate::{Actor, OrFail, Result, reactor::Reactor, tasks};
+use crate::{Actor, OrFail, Result, history, reactor::Reactor, tasks};
 
 /// Of one worker's queue at a time.
 const BATCH: usize = 1000;
@@ -38,6 +38,10 @@ impl Reactor for Moving {
 
     async fn react(&self, actor: &Actor, _: &str) -> Result<()> {
         for step in plan(actor).await? {
+            let (Step::Move { task, .. } | Step::Abandon(task)) = step;
+            if history::is_held(&actor.app, actor.org, task.as_str()).await? {
+                continue;
+            }
             match step {
                 Step::Move { task, from, to } => {
                     actor
