@@ -14,5 +14,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // The KurrentDB client links a second provider, and with two rustls panics unless it is told which.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     agent::session::run_if_host().unwrap_or_else(cli::run)
 }

@@ -137,9 +137,9 @@ fn or_stdin(argument: String) -> Result<String> {
 }
 
 fn log_to_stderr(default: &str, format: LogFormat) {
-    // rmcp warns of every client's mistake, and quotes it.
+    // rmcp warns of every client's mistake, and quotes it. The NATS client would log every try of an outage.
     let filter = EnvFilter::try_from_env("RIVETD_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("{default},rmcp=off")));
+        .unwrap_or_else(|_| EnvFilter::new(format!("{default},rmcp=off,async_nats=off")));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),

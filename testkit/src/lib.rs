@@ -28,7 +28,8 @@ use std::io::Write;
 /// Without it the test has nothing to run against: it is named as not run, and should return.
 pub fn needs(variable: &str) -> Option<String> {
     let value = std::env::var(variable).ok();
-    if value.is_none() {
+    // What the second pass leaves out has been run by the first.
+    if value.is_none() && std::env::var_os("RIVETD_TEST_SECOND_PASS").is_none() {
         let thread = std::thread::current();
         // Straight to the descriptor, since the test runner hides `eprintln!` of a test that passes.
         let _ =
