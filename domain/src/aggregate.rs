@@ -15,7 +15,7 @@ pub trait Aggregate: Clone + Debug + Serialize + DeserializeOwned + Send + Sync 
     type Id: Copy + Display + Send + Sync + 'static;
     /// The stored format: an enum of struct variants. Add variants freely, but never change one that has
     /// been released. All free text goes in a field named `text`, which is stored beside the hashed part and
-    /// can be erased, so in a task's streams it needs `#[serde(default)]`.
+    /// can be erased or left out of a copy, so it needs `#[serde(default)]`.
     type Event: Clone + Debug + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static;
 
     /// The state before `first` is applied, or `None` if no stream begins with such an event.

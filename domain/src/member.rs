@@ -10,6 +10,7 @@ pub enum Event {
     /// The text is the email address.
     MemberAdded {
         role: Role,
+        #[serde(default)]
         text: String,
     },
     MemberRoleChanged {
@@ -20,6 +21,7 @@ pub enum Event {
     MemberRemoved {},
     /// The text is the email address.
     MemberEmailChanged {
+        #[serde(default)]
         text: String,
     },
     /// The text is the model.

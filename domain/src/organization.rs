@@ -12,6 +12,7 @@ use crate::{Aggregate, OrgId, RepoId, Time, UserId, WorkerId};
 pub enum Event {
     /// The text is its name.
     OrganizationCreated {
+        #[serde(default)]
         text: String,
     },
     /// A member came, went or changed standing.

@@ -9,10 +9,22 @@ use crate::{Aggregate, RepoId, Time, UserId, member::Role};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Event {
-    RepositoryAdded { policy: Policy, text: Settings },
-    RepositoryConfigured { policy: Policy, text: Settings },
-    AccessGranted { user: UserId },
-    AccessRevoked { user: UserId },
+    RepositoryAdded {
+        policy: Policy,
+        #[serde(default)]
+        text: Settings,
+    },
+    RepositoryConfigured {
+        policy: Policy,
+        #[serde(default)]
+        text: Settings,
+    },
+    AccessGranted {
+        user: UserId,
+    },
+    AccessRevoked {
+        user: UserId,
+    },
     RepositoryRemoved {},
 }
 

@@ -17,6 +17,7 @@ pub enum Event {
         scopes: BTreeSet<Scope>,
         service: bool,
         expires_at: Option<Time>,
+        #[serde(default)]
         text: Identity,
     },
     TokenRevoked {},
@@ -27,6 +28,13 @@ pub enum Event {
 pub struct Identity {
     pub name: String,
     pub hash: Digest,
+}
+
+/// What a token has when it comes back from such a copy. No secret has this hash.
+impl Default for Identity {
+    fn default() -> Self {
+        Self { name: String::new(), hash: "0".repeat(64).parse().expect("those are 64 digits") }
+    }
 }
 
 #[derive(

@@ -12,6 +12,7 @@ pub enum Event {
     WorkerRegistered {
         owner: Option<UserId>,
         labels: BTreeSet<Name>,
+        #[serde(default)]
         text: Identity,
     },
     WorkerLabelled {
@@ -23,7 +24,7 @@ pub enum Event {
     WorkerRevoked {},
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub name: String,
     /// Of its token. The worker inside `serve` has none.

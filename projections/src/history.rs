@@ -84,7 +84,7 @@ fn project_task(id: TaskId, event: &task::Event, stored: &Event, changes: &mut C
 }
 
 /// Whether its streams are named after tasks.
-pub fn is_of_tasks<A: Aggregate>() -> bool {
+pub(crate) fn is_of_tasks<A: Aggregate>() -> bool {
     TypeId::of::<A::Id>() == TypeId::of::<TaskId>()
 }
 

@@ -4,6 +4,7 @@ mod agent;
 mod cluster;
 mod gateway;
 mod generated;
+mod history;
 mod linear;
 mod main_job;
 mod operator;

@@ -1,0 +1,119 @@
+use std::fs;
+
+use serde_json::{Value, json};
+use testkit::{SHELL_AGENT, Scenario, TaskRef, unique};
+
+use super::{checkout_of, each, read, shop, turn};
+
+const COMMIT: &str = "git -c user.name=Agent -c user.email=agent@example.com commit -qam Work";
+
+async fn changes(shop: &Scenario, task: &TaskRef) -> Value {
+    shop.client.call("list_changes", json!({ "worktreeId": task.id, "includeDiff": true })).await
+}
+
+#[tokio::test]
+async fn a_fork_has_the_files_and_the_conversation_of_its_turn_and_leaves_the_original_alone() {
+    let other = format!("providers.other = {{ kind = 'rpc', command = [{SHELL_AGENT:?}] }}");
+    let shop = shop(&format!("worker.confine = false\n{other}"), &[]).await;
+    let first =
+        format!("echo one > kept.txt; git add .; {COMMIT}; echo x > run.sh; chmod +x run.sh; say Alpha.");
+    let original = shop.run_task(&first).await;
+    let (files, said) = (changes(&shop, &original).await, shop.client.transcript(&original).await);
+    assert_eq!(each(&files["files"], "uncommitted"), [false, true]);
+    turn(&shop, &original, "echo two > kept.txt; rm run.sh; say Beta.").await;
+    let later = (changes(&shop, &original).await, shop.client.task(&original).await);
+
+    let arguments =
+        json!({ "worktreeId": original.id, "turn": 1, "provider": "other", "clientRequestId": unique() });
+    let fork: TaskRef = shop.client.call("fork_task", arguments.clone()).await.into();
+    assert_eq!(shop.client.call("fork_task", arguments).await["worktreeId"], fork.id);
+    let view = shop.client.task(&fork).await;
+    assert_eq!(
+        [&view["status"], &view["chats"][0]["provider"], &view["baseBranch"]],
+        ["done", "other", "main"]
+    );
+    assert_eq!(view["forkedFrom"], json!({ "worktreeId": original.id, "turn": 1 }));
+    assert_eq!(changes(&shop, &fork).await, files);
+    let copied = json!(shop.client.transcript(&fork).await);
+    assert_eq!(each(&copied, "text")[..said.len()], each(&json!(said), "text"));
+    assert!(!copied.to_string().contains("Beta"));
+
+    turn(&shop, &fork, "Go on\n#!\necho \"$PROMPT\" > told.txt").await;
+    let told = read(&shop, &fork, "told.txt").await.to_string();
+    assert!(
+        told.contains("[assistant] Alpha.") && told.contains("Go on") && !told.contains("Beta"),
+        "{told}"
+    );
+    turn(&shop, &fork, "echo \"$PROMPT\" > told.txt").await;
+    assert!(!read(&shop, &fork, "told.txt").await.to_string().contains("Alpha"), "it is told once");
+    assert_eq!((changes(&shop, &original).await, shop.client.task(&original).await), later);
+    assert_eq!(shop.rivetd.json(&["stats"]).await["total"]["turns"], 4, "copies count as no turns");
+}
+
+#[tokio::test]
+async fn a_fork_with_a_prompt_is_set_up_and_runs_while_the_original_is_at_work() {
+    let shop = shop("", &["--setup", "echo ready >> setup.log"]).await;
+    shop.checkout.commit(&[(".gitignore", "setup.log\n")]);
+    let original = shop.run_task("echo one > a.txt").await;
+    shop.client.send(&original, "echo two > a.txt; say Waiting; await_file never").await;
+    shop.client.until_said(&original, "Waiting").await;
+
+    let fork: TaskRef = shop
+        .rivetd
+        .json(&["task", "fork", &original.id, "Other\n#!\ncat a.txt setup.log > b.txt"])
+        .await
+        .into();
+    assert_eq!(shop.client.until(&fork, "done").await["title"], "Other");
+    assert_eq!(read(&shop, &fork, "b.txt").await, "one\nready\n");
+    assert!(!shop.client.text(&fork, "info").await.contains("missing"));
+    for number in [0, 2] {
+        let arguments = json!({ "worktreeId": original.id, "turn": number });
+        assert!(
+            shop.client
+                .refused("fork_task", arguments, "invalid_argument")
+                .await
+                .contains("no finished turn")
+        );
+    }
+    let arguments = json!({ "worktreeId": original.id, "provider": "nobody" });
+    shop.client.refused("fork_task", arguments, "provider_unavailable").await;
+}
+
+#[tokio::test]
+async fn forks_count_against_the_hourly_limit() {
+    let shop = shop("limits.task_creations_per_hour = 1", &[]).await;
+    let task = shop.run_task("true").await;
+    shop.client.refused("fork_task", json!({ "worktreeId": task.id }), "create_rate_limited").await;
+}
+
+#[tokio::test]
+async fn gc_frees_only_archived_checkouts_and_a_restore_brings_the_files_back() {
+    let mut shop = shop("", &[]).await;
+    let (task, live) = (shop.run_task("echo work > a.txt").await, shop.run_task("true").await);
+    let nested = shop.run_task("true").await;
+    let folder = checkout_of(&shop.rivetd, &task);
+    testkit::Checkout::new(checkout_of(&shop.rivetd, &nested).join("vendor"));
+    for archived in [&task, &nested] {
+        shop.client.call("archive_task", json!({ "worktreeId": archived.id })).await;
+    }
+    shop.rivetd.stop();
+    fs::write(folder.join("by-hand.txt"), "late edit").unwrap();
+
+    assert_eq!(shop.rivetd.json(&["gc", "--older-than", "1d"]).await["freed"], json!([]));
+    assert_eq!(shop.rivetd.json(&["gc", "--dry-run"]).await["freed"], json!([task.id, nested.id]));
+    assert!(folder.exists());
+    let collected = shop.rivetd.json(&["gc"]).await;
+    assert_eq!(collected["freed"], json!([task.id]));
+    assert!(collected["kept"][0]["reason"].as_str().unwrap().contains("vendor"), "{collected}");
+    assert!(!folder.exists() && checkout_of(&shop.rivetd, &live).exists());
+    assert_eq!(shop.rivetd.json(&["gc", "--force"]).await["freed"], json!([nested.id]));
+
+    shop.rivetd.start().await;
+    assert_eq!(each(&shop.rivetd.json(&["history", &task.id, "--diff"]).await["files"], "path"), ["a.txt"]);
+    let fork: TaskRef = shop.client.call("fork_task", json!({ "worktreeId": task.id })).await.into();
+    assert_eq!(read(&shop, &fork, "a.txt").await, "work\n");
+    shop.client.call("restore_task", json!({ "worktreeId": task.id })).await;
+    assert_eq!(read(&shop, &task, "by-hand.txt").await, "late edit");
+    turn(&shop, &task, "cat a.txt by-hand.txt > both.txt").await;
+    assert_eq!(read(&shop, &task, "both.txt").await, "work\nlate edit");
+}
