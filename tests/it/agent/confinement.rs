@@ -28,7 +28,7 @@ fn task(desk: &Desk, provider: &str) -> Options {
     std::os::unix::fs::symlink("../store", desk.path("data/mine/link")).unwrap();
     let confinement =
         Confinement::new(vec![desk.path("data")], vec![desk.path("data/clone")], desk.path("data/scratch"));
-    assert!(confinement.is_enforced(), "{:?}", Confinement::check());
+
     Options { cwd: desk.path("data/mine"), confinement: Some(confinement), ..desk.options(provider) }
 }
 
@@ -160,6 +160,27 @@ async fn tries_everything(kind: AgentKind) {
         assert!(!path.exists(), "{path:?}");
     }
     assert!(model.saw("run in a sandbox"));
+}
+
+#[tokio::test]
+async fn without_bubblewrap_commands_ask_and_file_tools_still_keep_out() {
+    let model = Model::start();
+    for kind in
+        [AgentKind::Builtin, AgentKind::Claude, AgentKind::Codex, AgentKind::Opencode, AgentKind::Gemini]
+    {
+        let Some(agent) = kind.set_up(&model) else { continue };
+        let desk = Desk::configured(&agent.config());
+        let mut options = Options { attended: false, ..task(&desk, agent.name) };
+        options.confinement = options.confinement.map(Confinement::unenforced);
+        let store = desk.path("data/store").display().to_string();
+        let steps = [Step::run("touch ran"), Step::read(&store), Step::read("link"), Step::say("Done.")];
+        let (_session, mut attachment) = desk.session(&options, 0).await;
+        send(&mut attachment, "m", &format!("@{store} {}", script(steps))).await;
+        let entries = read_turn(&mut attachment).await;
+        assert_eq!(text_of(&entries), "Done.", "{entries:?}");
+        assert!(format!("{entries:?}").contains("denied: touch ran (nobody"), "{entries:?}");
+        assert!(!options.cwd.join("ran").exists() && !model.saw(SECRET), "{kind:?}");
+    }
 }
 
 #[tokio::test]

@@ -4,10 +4,12 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
+use testkit::agents::AgentKind;
 use testkit::eventually;
+use testkit::model::{Model, Step, script};
 
-use super::desk::{Desk, Talk, signal};
+use super::desk::*;
 
 async fn supervised(desk: &Desk) -> (Talk, Value) {
     let mut supervisor = desk.talk(&["detach", "s", "--supervise", "--json"]);
@@ -85,4 +87,40 @@ async fn a_socket_that_was_taken_over_is_left_alone() {
     assert_eq!(supervisor.end().await, Some(0));
     assert!(log(&started).contains("not restarted"));
     assert_eq!(desk.agents().await[0]["pid"], second["pid"]);
+}
+
+fn start_agent(name: &str, steps: impl IntoIterator<Item = Step>) -> String {
+    script([Step::call("StartAgent", json!({"name": name, "prompt": script(steps)}))])
+}
+
+#[tokio::test]
+async fn an_agent_supervises_the_session_that_it_started_which_outlives_its_turn() {
+    let model = Model::start();
+    let desk = Desk::configured(&AgentKind::Builtin.set_up(&model).unwrap().config());
+    let mut parent = desk.talk(&["--rpc"]);
+    parent.say(&start_agent("helper", [Step::run("ls")])).await;
+    assert_eq!(parent.turn().await.1["outcome"], "done");
+    eventually("its prompt waits for a person", async || {
+        desk.attach("helper").await.1["pending"].get(0).cloned()
+    })
+    .await;
+
+    let first = successor(&desk, "helper", 0).await;
+    signal(first, Signal::KILL);
+    successor(&desk, "helper", first).await;
+    assert_eq!(desk.attach("helper").await.1["pending"], json!([]));
+}
+
+#[tokio::test]
+async fn a_session_started_within_a_task_ends_when_that_is_cancelled() {
+    let model = Model::start();
+    let config = AgentKind::Builtin.set_up(&model).unwrap().config();
+    let desk = Desk::configured(&format!("{config}\n[permissions]\nallow_all = true"));
+    let (session, mut attachment) = desk.session(&desk.options("builtin"), 0).await;
+    send(&mut attachment, "m", &start_agent("helper", [Step::run("echo $$ > pid; sleep 600")])).await;
+    read_turn(&mut attachment).await;
+    let pid = desk.pid_in("pid").await;
+    assert!(is_alive(pid));
+    session.cancel().await.unwrap();
+    assert!(!is_alive(pid));
 }
