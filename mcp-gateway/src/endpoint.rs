@@ -111,6 +111,16 @@ pub(crate) fn refusal(status: StatusCode, failure: &Failure) -> Response {
     (status, Json(failure)).into_response()
 }
 
+/// For a webhook. A sender that gets 503 may deliver again, by when what was missing may be there.
+pub(crate) fn refused_delivery(failure: Failure) -> Response {
+    let status = match failure.code {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    refusal(status, &failure)
+}
+
 fn denial(failure: &Failure) -> Response {
     match failure.code {
         Code::Unauthenticated => {

@@ -4,14 +4,13 @@ use axum::{
     Json, Router,
     body::Bytes,
     extract::{Path, State},
-    http::{HeaderMap, StatusCode},
+    http::HeaderMap,
     response::{IntoResponse, Response},
     routing::post,
 };
 use commands::{App, linear};
-use domain::Code;
 
-use crate::endpoint::refusal;
+use crate::endpoint::refused_delivery;
 
 /// A body over axum's limit of 2 MB is refused unread.
 pub fn router(app: App) -> Router {
@@ -25,16 +24,5 @@ async fn receive(
     body: Bytes,
 ) -> Response {
     let signature = headers.get("linear-signature").and_then(|value| value.to_str().ok()).unwrap_or_default();
-    match linear::receive(&app, &org, signature, &body).await {
-        Ok(received) => Json(received).into_response(),
-        Err(failure) => {
-            let status = match failure.code {
-                Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-                Code::InvalidArgument => StatusCode::BAD_REQUEST,
-                // Linear delivers it again, by when the repository or the worker may be there.
-                _ => StatusCode::SERVICE_UNAVAILABLE,
-            };
-            refusal(status, &failure)
-        }
-    }
+    linear::receive(&app, &org, signature, &body).await.map(Json).map_err(refused_delivery).into_response()
 }

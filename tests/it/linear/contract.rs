@@ -4,11 +4,62 @@ use std::{collections::BTreeSet, time::Instant};
 
 use serde_json::{Value, json};
 use testkit::{
+    Scenario,
     linear::{Fault, violation},
     needs,
 };
 
 use super::Office;
+
+/// Each tool with its arguments: `?` marks an optional one, and `+` an optional one that Rivets lacks.
+const TOOLS: &str = "whoami
+    list_repos
+    list_workers
+    list_tasks repoId? status? includeArchived? limit? cursor+
+    get_task worktreeId
+    get_task_output worktreeId? chatId? afterSeq? limit? waitSeconds+
+    list_changes worktreeId includeDiff? paths?
+    read_file worktreeId path offset+
+    create_task repoId prompt clientRequestId provider? baseBranch? routing? linearIssue?
+    create_chat worktreeId prompt clientRequestId title? provider?
+    send_message chatId text clientRequestId+
+    cancel_task chatId
+    archive_task worktreeId
+    restore_task worktreeId
+    pr_workspace worktreeId
+    prepare_pr worktreeId baseBranch generate paths? refresh? providerId? model? templatePath? inferCommitConvention?
+    save_pr_draft worktreeId expectedRevision title? body? baseBranch? isDraft? commitMessage?
+    run_pr_action worktreeId operationId action preparationId draftRevision
+    update_pr worktreeId operationId draftRevision expectedMetadataRevision
+    merge_pull_request worktreeId expectedHeadSha method?
+    discard_changes worktreeId paths confirm
+    linear_list_teams cursor?
+    linear_list_projects query? teamKey? includeCompleted? limit? cursor?
+    linear_list_issues query? teamKey? project? state? stateType? assignee? label? priority? includeArchived? \
+        limit? cursor?
+    linear_get_issue id
+    linear_create_issue teamKey title description? projectId? priority? labelIds? assigneeId? parentId? \
+        clientRequestId+
+    linear_update_issue id title? description? stateName? stateId? assigneeId? priority? projectId? labelIds?
+    linear_create_comment issueId body clientRequestId+";
+
+#[tokio::test]
+async fn the_five_scopes_list_exactly_the_28_tools_of_rivets() {
+    let listed = Scenario::start().await.client.rpc("tools/list", json!({})).await;
+    let words = |tool: &Value| {
+        let (name, schema) = (tool["name"].as_str().unwrap(), &tool["inputSchema"]);
+        let required = schema["required"].as_array().cloned().unwrap_or_default();
+        let arguments = schema["properties"].as_object().unwrap().keys();
+        let marked =
+            arguments.map(|name| name.clone() + if required.contains(&json!(name)) { "" } else { "?" });
+        BTreeSet::from_iter(marked.chain([name.strip_prefix("rivets_").unwrap().into()]))
+    };
+    let listed = Vec::from_iter(listed["result"]["tools"].as_array().unwrap().iter().map(words));
+    let wanted =
+        TOOLS.lines().map(|line| line.split_whitespace().map(|word| word.replace('+', "?")).collect());
+    assert_eq!(listed.len(), 28);
+    assert_eq!(BTreeSet::from_iter(listed), wanted.collect());
+}
 
 /// The costliest call of each tool. They need the issue `ENG-1`.
 pub fn calls(round: usize) -> [(&'static str, Value); 7] {
@@ -51,11 +102,8 @@ async fn a_call_makes_at_most_two_requests_once_the_teams_are_known() {
             assert_eq!(office.linear.take_requests().len(), expected, "{tool}");
         }
         times.sort();
-        println!(
-            "{}: {expected} upstream, median {:.1?} without Linear's share",
-            calls(0)[index].0,
-            times[ROUNDS / 2]
-        );
+        let (tool, fastest, median) = (calls(0)[index].0, times[0], times[ROUNDS / 2]);
+        println!("{tool}: {expected} upstream; ours: fastest {fastest:.1?}, median {median:.1?}");
     }
 }
 

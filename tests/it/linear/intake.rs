@@ -38,6 +38,7 @@ async fn nothing_runs_until_a_member_approves_and_the_outcome_goes_back() {
     for (tool, arguments) in [
         ("send_message", json!({ "chatId": task.chat, "text": "Go" })),
         ("create_chat", json!({ "worktreeId": task.id, "prompt": "Go", "clientRequestId": unique() })),
+        ("fork_task", json!({ "worktreeId": task.id, "clientRequestId": unique() })),
         ("cancel_task", json!({ "chatId": task.chat })),
         ("archive_task", json!({ "worktreeId": task.id })),
         ("watch_task", json!({ "worktreeId": other.id, "chatId": task.chat })),
@@ -69,6 +70,56 @@ async fn nothing_runs_until_a_member_approves_and_the_outcome_goes_back() {
     office.rivetd.start().await;
     told.push(format!("[The task]({url}) failed."));
     assert_eq!(office.comments(3).await, told);
+
+    // A start makes every reactor look for work, and a stop writes out what has gathered.
+    office.until_count("CommentDelivered", 3).await;
+    office.rivetd.stop();
+    let (before, _) = (office.rivetd.events().await, office.linear.take_requests());
+    office.rivetd.start().await;
+    office.rivetd.stop();
+    assert_eq!((office.rivetd.events().await.len(), office.linear.take_requests()), (before.len(), vec![]));
+}
+
+#[tokio::test]
+async fn the_issue_hears_of_the_pull_request_and_its_merge() {
+    let office = Office::start().await;
+    let task = office.asked("#!\necho hello > greeting.txt").await;
+    office.rivetd.json(&["task", "approve", &task.id]).await;
+    office.comments(2).await;
+    let call = async |tool, mut arguments: Value| {
+        arguments["worktreeId"] = json!(task.id);
+        office.client.call(tool, arguments).await
+    };
+    let prepared = call("prepare_pr", json!({ "baseBranch": "main", "generate": false })).await;
+    call("save_pr_draft", json!({ "expectedRevision": 0, "title": "Greet", "commitMessage": "Greet" })).await;
+    let action = json!({
+        "operationId": unique(), "action": "create", "preparationId": prepared["preparationId"], "draftRevision": 1,
+    });
+    let created = call("run_pr_action", action).await;
+    let link = created["pullRequest"]["url"].as_str().unwrap();
+    assert!(office.comments(3).await[2].ends_with(&format!("opened pull request #1: {link}")));
+    call("merge_pull_request", json!({ "expectedHeadSha": created["headSha"] })).await;
+    assert_eq!(office.comments(4).await[3..], [format!("Pull request #1 was merged: {link}")]);
+}
+
+#[tokio::test]
+async fn erasing_a_task_takes_its_issues_words_too_and_no_later_comment_brings_any_back() {
+    let office = Office::start().await;
+    let task = office.asked("Confidential").await;
+    office.rivetd.json(&["task", "approve", &task.id, "--reject"]).await;
+    office.rivetd.json(&["task", "comment", &task.id, "Confidential"]).await;
+    office.world(|world| world.add_comment("ENG-1", "Confidential"));
+    office.until_count("CommentDelivered", 3).await;
+    office.deliver_all().await;
+    assert_eq!(office.count("CommentReceived").await, 1);
+
+    office.rivetd.json(&["audit", "erase", &task.id]).await;
+    office.world(|world| world.add_comment("ENG-1", "Confidential"));
+    office.deliver_all().await;
+    assert_eq!(office.rivetd.json(&["task", "discussion", &task.id]).await["comments"], json!([]));
+    assert!(office.rivetd.fails(&["task", "comment", &task.id, "Confidential"]).await.contains("archived"));
+    let left = format!("{} {}", json!(office.rivetd.events().await), office.client.task(&task).await);
+    assert!(!["Confidential", "Greet", "ENG-1"].iter().any(|word| left.contains(word)), "{left}");
 }
 
 #[tokio::test]
