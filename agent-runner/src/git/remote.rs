@@ -76,6 +76,13 @@ pub async fn look_up(remote: &Remote, branch: Option<&str>) -> Result<Option<Tip
         let listing = list(&["--heads"], &format!("refs/heads/{branch}")).await?;
         return Ok(tips(&listing).find(|tip| tip.branch == branch));
     }
+    // A checkout that was empty when it was added has no default on record, and its `HEAD` wanders with its user.
+    if remote.source.starts_with('/') && Path::new(&remote.source).join(".git").exists() {
+        let mut tips: Vec<_> = tips(&list(&["--heads"], "refs/heads/*").await?).collect();
+        if let Some(index) = usual(&tips) {
+            return Ok(Some(tips.swap_remove(index)));
+        }
+    }
     let listing = list(&["--symref"], "HEAD").await?;
     let mut head = listing.lines().filter_map(|line| line.strip_suffix("\tHEAD"));
     let branch = head.clone().find_map(|line| line.strip_prefix("ref: refs/heads/"));

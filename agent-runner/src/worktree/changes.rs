@@ -31,7 +31,8 @@ impl Worktree {
         let (mut tracked, dirty) = tokio::try_join!(compare(), self.status(head, &index, &paths))?;
 
         // git sees a move that nobody staged only once it is told of the new file.
-        let candidates = rename_candidates(&tracked, &dirty);
+        let mut candidates = rename_candidates(&tracked, &dirty);
+        candidates.retain(|path| !self.is_big(path));
         if !candidates.is_empty() && self.announce(&copy, &candidates).await.is_ok() {
             tracked = compare().await?;
         }

@@ -29,7 +29,7 @@ pub use status::Dirty;
 
 use crate::{
     disk::{self, At, Lock},
-    git::{Git, failed},
+    git::{BIG_FILE, Git, failed},
     repository::{Repository, tracking},
 };
 
@@ -158,6 +158,10 @@ impl Worktree {
         // To see whether a submodule is dirty, git would run inside it, under a configuration that is not ours.
         let git = Git::new(&options, name).config("diff.ignoreSubmodules", "dirty");
         git.env("GIT_COMMON_DIR", self.repository.view()).current_dir(folder)
+    }
+
+    fn is_big(&self, path: impl AsRef<Path>) -> bool {
+        fs::symlink_metadata(self.path().join(path)).is_ok_and(|found| found.len() > BIG_FILE)
     }
 
     fn head_file(&self) -> String {

@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::PathBuf,
+    time::{Duration, Instant},
 };
 
 use domain::{Digest, Failure, Sha};
@@ -41,6 +42,10 @@ impl Worktree {
                 // Files that count as big go into one pack, which is far quicker than a file for each.
                 update = update.config("core.bigFileThreshold", "0");
             }
+            if some.iter().any(|(path, _)| self.is_big(path)) {
+                // Compressing it would hold up the turn's end several times as long as reading it does.
+                update = update.config("pack.compression", "0");
+            }
             update.input(git::joined(some.iter().map(|(path, _)| path))).run().await?;
         }
         let tree = self.git("write-tree").index(&index).sha().await.inspect_err(|_| self.forget_indexes())?;
@@ -55,10 +60,12 @@ impl Worktree {
     /// Commits the whole checkout under [`Self::checkpoint_ref`]. The first parent is the commit that was checked
     /// out. The others keep earlier checkpoints alive, and the branch if the agent had left it.
     pub async fn checkpoint(&self) -> Result<Sha, Failure> {
+        let started = Instant::now();
         let Snapshot { head, tree, .. } = match self.snapshot(&[]).await {
             Ok(snapshot) => snapshot,
             // A kept index was damaged and is now forgotten, or a file changed while it was read.
-            Err(_) => self.snapshot(&[]).await?,
+            Err(_) if started.elapsed() < Duration::from_secs(60) => self.snapshot(&[]).await?,
+            Err(failure) => return Err(failure),
         };
         let mut commit = self.repository.git("commit-tree").args([tree.as_str(), "-m", "Checkpoint"]);
         let others = [self.last_checkpoint().await?, self.tip().await?.filter(|&tip| tip != head)];

@@ -119,6 +119,22 @@ async fn checkpoints_follow_files_that_come_go_and_change_their_kind() {
 }
 
 #[tokio::test]
+async fn tidying_packs_the_clone_and_keeps_every_checkpoint() {
+    let bench = Bench::new().await;
+    bench.sh("echo 1 > new");
+    let first = bench.worktree.checkpoint().await.unwrap();
+    let packs = "ls \"$(git rev-parse --git-common-dir)\"/objects/pack/*.pack | wc -l";
+    bench.sh("for n in $(seq 52); do echo $n | git hash-object -w --stdin; done | while read -r id; do
+        echo $id | git pack-objects -q \"$(git rev-parse --git-common-dir)/objects/pack/pack\"; done");
+    bench.sh("echo 2 > new");
+    bench.worktree.checkpoint().await.unwrap();
+    bench.worktree.repository.tidy().await.unwrap();
+    assert!(bench.sh(packs).trim().parse::<u32>().unwrap() <= 2);
+    assert_eq!(bench.sh(&format!("git prune; git show {first}:new")), "1");
+    assert_eq!(bench.captured().await, "A new");
+}
+
+#[tokio::test]
 async fn nothing_that_the_agent_configures_is_run() {
     let bench = Bench::new().await;
     let proof = bench.dir.path().join("ran");

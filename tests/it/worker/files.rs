@@ -120,6 +120,9 @@ async fn many_and_huge_files_are_counted_and_cut() {
         [&changes["files"][0]["path"], &changes["files"][0]["binary"]],
         [&json!("huge"), &json!(true)]
     );
+    std::fs::remove_file(shop.worktree(&task).path.join("README.md")).unwrap();
+    let moved = shop.changes(&task, json!({ "paths": ["huge", "README.md"] })).await;
+    assert_eq!(moved["totalFiles"], 2, "it is not read as a deleted file's new place either");
     let saved = shop.worktree(&task).git(&["ls-tree", &format!("refs/rivetd/{}/checkpoint:many", task.id)]);
     assert_eq!(saved.lines().count(), 3000);
 }

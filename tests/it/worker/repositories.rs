@@ -111,7 +111,9 @@ async fn an_empty_or_vanished_repository_fails_the_task_and_the_agent_runs_nowhe
     assert_eq!(shop.rivetd.processes(), []);
 
     shop.checkout.commit(&[("a", "1")]);
+    shop.checkout.git(&["switch", "-qc", "wip"]);
     shop.follow_up(&task, "say second").await;
+    assert_eq!(shop.client.task(&task).await["baseBranch"], "main");
     assert_eq!(shop.client.text(&task, "assistant").await, "first,second");
 
     fs::remove_dir_all(&shop.checkout.path).unwrap();
