@@ -33,12 +33,11 @@ pub const BIG_FILE: u64 = 32 << 20;
 static GIT: LazyLock<PathBuf> = LazyLock::new(|| on_path("git").unwrap_or_else(|| "git".into()));
 pub static HAS_LFS: LazyLock<bool> = LazyLock::new(|| on_path("git-lfs").is_some());
 
-const SETTINGS: [(&str, &str); 11] = [
+const SETTINGS: [(&str, &str); 10] = [
     ("core.hooksPath", "/dev/null"),
     ("core.fsmonitor", "false"),
     ("core.quotePath", "false"),
     ("core.fsync", "loose-object,reference"),
-    ("core.fsyncMethod", "batch"),
     ("core.compression", "1"),
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),

@@ -18,6 +18,9 @@ const IDLE_EXIT: Duration = Duration::from_secs(120);
 /// A session may exit just as a message reaches it.
 const TRIES: usize = 3;
 const SEND_PATIENCE: Duration = Duration::from_secs(20);
+/// An agent can print far faster than the log stores, and a cancel must not wait for all of that. This is about a
+/// million tokens, which only a runaway program gets ahead by.
+const MAX_AFTER_CANCEL: usize = 4 << 20;
 const MAX_PROMPT: usize = 2 * PIECE;
 
 /// What one incarnation of the session has been given.
@@ -66,10 +69,17 @@ impl Run {
         }
         self.send(Request::Cancel).await;
         let chat = self.chat.clone();
+        let limit = (end.outcome == Outcome::Cancelled).then(|| self.reporter.flushed() + MAX_AFTER_CANCEL);
         let drain = async {
+            let mut first_left_out = None;
             while let Some(attachment) = &mut self.attachment {
                 let Ok(Some(entry)) = attachment.next().await else { break };
                 let seq = entry.seq;
+                let is_outcome = matches!(entry.event, AgentEvent::TurnOutcome(_));
+                if !is_outcome && limit.is_some_and(|limit| self.reporter.flushed() > limit) {
+                    first_left_out.get_or_insert(seq);
+                    continue;
+                }
                 let Some(turn) = self.take(entry).await? else { continue };
                 (end.consumed, end.text.model) = (turn.consumed, turn.text.model);
                 end.usage += turn.usage;
@@ -80,6 +90,13 @@ impl Run {
                     break;
                 }
                 self.reporter.advance(seq, 0);
+            }
+            if let Some(seq) = first_left_out {
+                let note = format!(
+                    "The agent was far ahead of the transcript when it was cancelled. The rest of its output is \
+                     only in its session's journal on the worker, from line {seq}."
+                );
+                self.reporter.output(Kind::Info, &note);
             }
             // A session waits for its readers before it exits.
             self.attachment = None;

@@ -32,6 +32,8 @@ pub struct Reporter {
     last_line: u64,
     items: Vec<Item>,
     bytes: usize,
+    /// The bytes of all earlier reports.
+    flushed: usize,
     due: Option<Instant>,
     /// Kept until it is known to be stored, which makes [`Self::flush`] cancel-safe.
     sent: Option<Report>,
@@ -40,7 +42,19 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(worker: Worker, fence: Fence, stored: Progress) -> Self {
         let (line, items) = (stored.line, vec![]);
-        Self { worker, fence, stored, origin: 0, line, last_line: 0, items, bytes: 0, due: None, sent: None }
+        Self {
+            worker,
+            fence,
+            stored,
+            origin: 0,
+            line,
+            last_line: 0,
+            items,
+            bytes: 0,
+            flushed: 0,
+            due: None,
+            sent: None,
+        }
     }
 
     pub fn set_origin(&mut self, origin: u64) {
@@ -90,6 +104,10 @@ impl Reporter {
         self.due = Some(self.due.map_or(now, |due| due.min(now)));
     }
 
+    pub fn flushed(&self) -> usize {
+        self.flushed
+    }
+
     /// Whether to flush even though more output is at hand.
     pub fn is_pressing(&self) -> bool {
         self.bytes >= FULL || self.due.is_some_and(|due| due.elapsed() > LINGER / 25)
@@ -128,6 +146,7 @@ impl Reporter {
         let _turn = if self.bytes >= FULL { worker.bulk.acquire().await.ok() } else { None };
         let items = std::mem::take(&mut self.items);
         self.sent = Some(Report { fence: self.fence, after: self.stored, line: self.line, items });
+        self.flushed += self.bytes;
         (self.bytes, self.due) = (0, None);
         self.confirm().await
     }

@@ -13,6 +13,8 @@ use domain::{Digest, Failure, Sha};
 use super::{Dirty, Index, Worktree};
 use crate::{disk, git};
 
+const MANY: usize = 100;
+
 pub struct Snapshot {
     /// The commit that was checked out.
     pub head: Sha,
@@ -38,7 +40,7 @@ impl Worktree {
                 continue;
             }
             let mut update = self.git("update-index").index(&index).args(options).args(["-z", "--stdin"]);
-            if some.len() > 500 {
+            if some.len() > MANY {
                 // Files that count as big go into one pack, which is far quicker than a file for each.
                 update = update.config("core.bigFileThreshold", "0");
             }
@@ -48,7 +50,10 @@ impl Worktree {
             }
             update.input(git::joined(some.iter().map(|(path, _)| path))).run().await?;
         }
-        let tree = self.git("write-tree").index(&index).sha().await.inspect_err(|_| self.forget_indexes())?;
+        // One sync for all the trees has a fixed cost, which only many repay.
+        let method = if files.len() > MANY { "batch" } else { "fsync" };
+        let write = self.git("write-tree").index(&index).config("core.fsyncMethod", method);
+        let tree = write.sha().await.inspect_err(|_| self.forget_indexes())?;
         if paths.is_empty() && !files.is_empty() {
             let list = git::joined(files.keys());
             self.keep_index("snapshot", &key(head, &list), &index);

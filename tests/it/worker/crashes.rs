@@ -100,6 +100,28 @@ async fn what_people_decide_while_the_server_is_down_is_carried_out() {
 }
 
 #[tokio::test]
+async fn a_cancel_does_not_wait_for_a_flood_to_be_stored() {
+    let mut shop = Scenario::start().await;
+    let flood =
+        r#"line=$(printf '%030000d' 0); yes "{\"event\":\"text_delta\",\"text\":\"$line\"}" | head -400 >&3"#;
+    let task = shop.create_task(&format!("say ready; await_file go; {flood}; touch said; sleep 6001")).await;
+    shop.client.until_said(&task, "ready").await;
+    shop.rivetd.kill();
+    shop.worktree(&task).write("go", "");
+    until_exists(&shop.worktree(&task).path.join("said")).await;
+    shop.rivetd.json(&["task", "cancel", &task.id]).await;
+    shop.rivetd.start().await;
+    shop.client.until(&task, "cancelled").await;
+    shop.follow_up(&task, "say after").await;
+
+    let transcript = shop.client.transcript(&task).await;
+    let said: Vec<_> = transcript.iter().map(|entry| text(&entry["text"])).collect();
+    assert!((4 << 20..5 << 20).contains(&said.concat().len()));
+    assert_has(said[said.len() - 5], "only in its session's journal");
+    assert_eq!(said[said.len() - 2], "after");
+}
+
+#[tokio::test]
 async fn a_task_goes_on_after_the_worker_lost_its_journal() {
     let shop = Scenario::start().await;
     let task = shop.create_task("flood 5; tool; say ready; sleep 6001").await;
