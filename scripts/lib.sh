@@ -93,4 +93,12 @@ npm_packages() {
   echo "$prefix/node_modules"
 }
 
-export -f provide daemon await free_port debian conda npm_packages
+# node_scripts FOLDER PACKAGE@VERSION...: prints a copy of testkit/FOLDER that also holds those packages and `node`.
+# Node looks for packages beside a script, and runs TypeScript from version 24 on.
+node_scripts() {
+  local dir=$SCRATCH/$1 node modules
+  node=$(conda nodejs=24.16.0)/bin && modules=$(PATH=$node:$PATH npm_packages "${@:2}") || return
+  cp -r "testkit/$1" "$dir" && ln -s "$modules" "$dir/node_modules" && ln -s "$node/node" "$dir/node" && echo "$dir"
+}
+
+export -f node_scripts provide daemon await free_port debian conda npm_packages

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{OrFail, Result, reactor, trace::Trace, transaction::Turnstiles, watch::Watchers, workers};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+pub const MCP_PATH: &str = "/api/mcp";
 const ADDRESS: &str = "address";
 
 #[derive(Clone, Debug, Default)]

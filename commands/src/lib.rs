@@ -22,7 +22,7 @@ mod watch;
 pub mod workers;
 
 pub use actor::Actor;
-pub use app::{App, DEFAULT_ADDRESS, Limits, Settings};
+pub use app::{App, DEFAULT_ADDRESS, Limits, MCP_PATH, Settings};
 pub use caller::{Caller, Denied};
 use chrono::SubsecRound;
 use domain::{Code, Failure, Id, Time};

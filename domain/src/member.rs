@@ -19,6 +19,12 @@ pub enum Event {
     MemberSuspended {},
     MemberResumed {},
     MemberRemoved {},
+    SignInLinkIssued {},
+    MemberSignedIn {
+        by: SignIn,
+    },
+    /// The password itself is kept outside the log.
+    PasswordSet {},
     /// The text is the email address.
     MemberEmailChanged {
         #[serde(default)]
@@ -52,6 +58,13 @@ pub enum Standing {
     Active,
     Suspended,
     Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SignIn {
+    Link,
+    Password,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,7 +119,10 @@ impl Aggregate for Member {
 
     fn apply(&mut self, event: &Event, _: Time) {
         match event {
-            Event::MemberAdded { .. } => {}
+            Event::MemberAdded { .. }
+            | Event::SignInLinkIssued {}
+            | Event::MemberSignedIn { .. }
+            | Event::PasswordSet {} => {}
             Event::MemberRoleChanged { role } => self.role = *role,
             Event::MemberSuspended {} => self.standing = Standing::Suspended,
             Event::MemberResumed {} => self.standing = Standing::Active,

@@ -18,13 +18,12 @@ mod tools;
 
 use axum::{Router, routing::post};
 use commands::App;
+pub use commands::MCP_PATH as PATH;
 pub use forge_webhooks::forge_webhooks;
 pub use hosts::Hosts;
 pub use linear_webhook::router as linear_webhook;
 pub use tool::{Declared, Effect, Registry};
 pub use tools::registry;
-
-pub const PATH: &str = "/api/mcp";
 
 /// Put it behind [`Hosts::guard`].
 pub fn router(app: App) -> Router {

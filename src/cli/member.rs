@@ -3,7 +3,10 @@
 use anyhow::Result;
 use commands::{
     Caller,
-    admin::members::{self, MemberView},
+    admin::{
+        members::{self, MemberView},
+        sign_in,
+    },
     input::present,
 };
 use domain::member::{Member, Role, Standing};
@@ -25,6 +28,12 @@ pub enum Command {
     /// List the members
     #[command(after_help = "Example:\n  rivetd member list")]
     List,
+    /// Print a link that signs a member in to the console, once
+    #[command(after_help = "Example:\n  rivetd member login-link dev@example.com")]
+    LoginLink {
+        /// [default: the owner]
+        email: Option<String>,
+    },
     /// Refuse a member's tokens and sign-ins until they are resumed
     #[command(after_help = "Example:\n  rivetd member suspend dev@example.com")]
     Suspend { email: String },
@@ -81,6 +90,14 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
                     agent,
                 ]
             });
+        }
+        Command::LoginLink { email } => {
+            let id = match email {
+                Some(email) => members::resolve(caller, &email).await?,
+                None => caller.user,
+            };
+            let url = sign_in::link(caller, id).await?;
+            return context.out.show(&serde_json::json!({ "id": id, "url": url }), || url.clone());
         }
         Command::Add { email, role } => members::add(caller, &email, role).await?,
         Command::Suspend { email } => stand(&email, Standing::Suspended).await?,

@@ -27,7 +27,7 @@ pub async fn serve(listener: TcpListener, app: App, probes: Router, hosts: Hosts
 
     // Probes come under any name.
     let router = hosts
-        .guard(mcp_gateway::router(app.clone()))
+        .guard(mcp_gateway::router(app.clone()).merge(console::router(app.clone())))
         .merge(probes)
         .merge(mcp_gateway::forge_webhooks(app.clone()));
     // Signed, and often forwarded under a tunnel's name.

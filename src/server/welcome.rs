@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use commands::{
     App,
-    admin::{organizations, repos, tokens},
+    admin::{organizations, repos, sign_in, tokens},
     workers,
 };
 use domain::{
@@ -70,7 +70,12 @@ pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: Socke
             made.token,
             connect_commands(&mcp_url, &made.token)
         );
+        eprintln!(
+            "To open the console, signed in:\n\n  {}\n",
+            sign_in::link(&operator, operator.user).await?
+        );
     } else {
+        tell(context, format!("To sign in to the console, run: {} member login-link", context.program()));
         tell(
             context,
             format!("To get a token for {mcp_url}, run: {} token create --name laptop", context.program()),

@@ -6,6 +6,7 @@ mod certificate;
 mod checkout;
 mod client;
 pub mod cluster;
+pub mod console;
 pub mod kurrentdb;
 pub mod linear;
 pub mod model;

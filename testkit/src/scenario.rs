@@ -1,6 +1,8 @@
 //! What most tests start from.
 
-use crate::{Checkout, Client, Rivetd, TaskRef};
+use std::{path::Path, process::Command};
+
+use crate::{Checkout, Client, Ran, Rivetd, TaskRef};
 
 /// A running server with one repository, and a client whose token has the five scopes of the Rivets tools.
 pub struct Scenario {
@@ -31,6 +33,18 @@ impl Scenario {
         rivetd.start().await;
         let client = rivetd.client(&FIVE_SCOPES).await;
         Self { rivetd, client, checkout, repo: added["repoId"].as_str().unwrap().into() }
+    }
+
+    /// Runs a script that must succeed, from a folder made by `node_scripts`, with the endpoint and the token.
+    pub async fn node(&self, dir: &str, script: &str, args: &[&str]) -> Ran {
+        let mut node = Command::new(Path::new(dir).join("node"));
+        node.arg(Path::new(dir).join(script)).args(args).current_dir(self.rivetd.root());
+        node.env_clear().envs(["HOME", "PATH"].map(|name| (name, &self.rivetd.env[name])));
+        node.env("RIVETD_URL", &self.client.url).env("RIVETD_TOKEN", &self.client.token);
+        node.env("MCP_INSPECTOR_SECRET_STORE", "memory");
+        let ran = Ran::of(node).await;
+        assert_eq!(ran.status, 0, "{script} {args:?}:\n{}\n{}", ran.stdout, ran.stderr);
+        ran
     }
 
     pub async fn create_task(&self, prompt: &str) -> TaskRef {

@@ -1,7 +1,9 @@
 //! Scenarios that drive the real `rivetd` binary.
 
 mod agent;
+mod boundaries;
 mod cluster;
+mod console;
 mod gateway;
 mod generated;
 mod history;

@@ -66,6 +66,11 @@ pub async fn add(caller: &Caller, email: &str, role: Role) -> Result<MemberView>
 }
 
 pub async fn set_standing(caller: &Caller, id: UserId, standing: Standing) -> Result<MemberView> {
+    caller.require_owner()?;
+    // Sessions are refused while the member is not active, and must not come back with them.
+    if caller.get::<Member>(id).await?.standing != Standing::Active {
+        super::sign_in::end_sessions(&caller.app, id).await?;
+    }
     among_members(caller, id, |member, all| Ok(member.set_standing(standing, owners(all))?)).await
 }
 

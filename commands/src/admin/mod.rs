@@ -1,9 +1,11 @@
 //! Use cases for organisations, members, repositories, tokens and workers. None of them changes anything for
 //! a token.
 
+pub mod chain;
 pub mod members;
 pub mod organizations;
 pub mod repos;
+pub mod sign_in;
 pub mod tokens;
 pub mod workers;
 

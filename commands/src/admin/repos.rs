@@ -124,6 +124,22 @@ pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<
         .await
 }
 
+/// Without asking the remote, which only a worker may have to reach: its default branch is found by each task.
+pub async fn add_by_url(caller: &Caller, url: &str) -> Result<RepoView> {
+    let url = url::Url::parse(url.trim())
+        .map_err(|error| Failure::invalid(format!("that is not a URL: {error}")))?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        return Err(Failure::invalid(
+            "the URL must hold no user, password or query; credentials go in the configuration",
+        ));
+    }
+    let source = url.as_str().trim_end_matches('/');
+    let name = source.rsplit('/').next().unwrap_or_default().trim_end_matches(".git").into();
+    let policy =
+        Policy { forge: crate::pull_requests::usual_forge(caller, source).await, ..Policy::default() };
+    add(caller, policy, Settings { name, source: source.into(), ..Settings::default() }).await
+}
+
 pub async fn configure(
     caller: &Caller,
     id: RepoId,

@@ -3,6 +3,7 @@
 mod checkout;
 mod control;
 mod create;
+mod feed;
 mod output;
 mod read;
 mod watchers;
@@ -10,6 +11,7 @@ mod watchers;
 pub use checkout::{FilePage, changes_in_full, checkout_of, list_changes, read_file};
 pub use control::{ChatState, abandon, answer, approve, archive, cancel, restore, send_message};
 pub use create::{Created, NewChat, NewTask, create_chat, create_task};
+pub use feed::{Changed, Feed};
 pub use output::{Entry, MAX_WAIT, Output, OutputQuery, Source, output};
 pub use read::{
     ChatView, PromptView, TaskList, TaskQuery, TaskSummary, TaskView, UsageView, get_task, list_tasks,

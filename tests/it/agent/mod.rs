@@ -1,6 +1,5 @@
 //! `rivetd agent`, and the sessions that the worker is a client of.
 
-mod boundaries;
 mod claude;
 mod confinement;
 pub mod desk;

@@ -1,7 +1,5 @@
 //! The protocol's own clients and checkers, against the real binary.
 
-use std::{path::Path, process::Command};
-
 use axum::{
     Router,
     body::{Body, to_bytes},
@@ -9,25 +7,15 @@ use axum::{
     response::Response,
 };
 use serde_json::{Value, json};
-use testkit::{Client, Ran, Scenario, needs};
+use testkit::{Client, Scenario, needs};
 
 const CLIENTS: &str = "RIVETD_TEST_MCP_CLIENTS";
-
-async fn node(dir: &str, shop: &Scenario, script: &str, args: &[&str]) -> Ran {
-    let mut node = Command::new(Path::new(dir).join("node"));
-    node.arg(Path::new(dir).join(script)).args(args).current_dir(shop.rivetd.root());
-    node.env_clear().env("HOME", &shop.rivetd.env["HOME"]).env("MCP_INSPECTOR_SECRET_STORE", "memory");
-    node.env("RIVETD_URL", &shop.client.url).env("RIVETD_TOKEN", &shop.client.token);
-    let ran = Ran::of(node).await;
-    assert_eq!(ran.status, 0, "{script} {args:?}:\n{}\n{}", ran.stdout, ran.stderr);
-    ran
-}
 
 #[tokio::test]
 async fn the_typescript_sdk_runs_a_task() {
     let Some(dir) = needs(CLIENTS) else { return };
     let shop = Scenario::start().await;
-    let seen: Value = serde_json::from_str(&node(&dir, &shop, "sdk-client.mts", &[]).await.stdout).unwrap();
+    let seen: Value = serde_json::from_str(&shop.node(&dir, "sdk-client.mts", &[]).await.stdout).unwrap();
     let said = ["echo hello > greeting.txt; say Written.", "Written.", "done"];
     let tools = shop.client.tool_names().await.len();
     assert_eq!(seen, json!({ "tools": tools, "said": said, "content": "hello\n", "refused": true }));
@@ -44,7 +32,7 @@ async fn the_inspector_finds_no_fault_with_any_tool() {
         args.extend(
             "--transport http --stored-auth-only --format json --method tools/list --strict".split(' '),
         );
-        let ran = node(&dir, &shop, "node_modules/.bin/mcp-inspector", &args).await;
+        let ran = shop.node(&dir, "node_modules/.bin/mcp-inspector", &args).await;
         assert!(mcp_gateway::registry().iter().all(|tool| ran.stdout.contains(&*tool.definition.name)));
         assert!(!ran.stderr.to_lowercase().contains("warning"), "{}", ran.stderr);
     }
@@ -67,7 +55,7 @@ async fn the_conformance_scenarios_pass() {
         for scenario in scenarios.split(' ') {
             let mut args = vec!["server", "--url", &url, "--scenario", scenario, "--spec-version", revision];
             args.extend(["--expected-failures", &expected]);
-            node(&dir, &shop, "node_modules/.bin/conformance", &args).await;
+            shop.node(&dir, "node_modules/.bin/conformance", &args).await;
         }
     }
 }
