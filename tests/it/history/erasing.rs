@@ -29,6 +29,13 @@ async fn acknowledged(rivetd: &Rivetd, task: &TaskRef) -> Vec<Value> {
     each(&history["events"], "data").iter().map(|data| data["holder"].clone()).collect()
 }
 
+async fn until_acknowledged(rivetd: &Rivetd, task: &TaskRef) {
+    eventually("both holders acknowledge", async || {
+        (acknowledged(rivetd, task).await.len() == 2).then_some(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn erased_text_is_in_no_file_and_the_chain_still_verifies() {
     let shop = shop("", &["--no-checks"]).await;
@@ -121,10 +128,7 @@ async fn a_worker_that_is_away_erases_when_it_returns() {
 
     std::fs::rename(&away, &identity).unwrap();
     shop.rivetd.start().await;
-    eventually("the worker acknowledges", async || {
-        (acknowledged(&shop.rivetd, &task).await.len() == 2).then_some(())
-    })
-    .await;
+    until_acknowledged(&shop.rivetd, &task).await;
     assert_gone(&shop.rivetd);
 }
 
@@ -141,10 +145,7 @@ async fn retention_erases_archived_tasks_and_no_others() {
     let zero = shop.rivetd.configure("retention.erase_archived_after = '0 days'").fails(&["stats"]).await;
     assert!(zero.contains("expected a period"), "{zero}");
     shop.rivetd.configure("retention.erase_archived_after = '1s'").start().await;
-    eventually("both acknowledge", async || {
-        (acknowledged(&shop.rivetd, &old).await.len() == 2).then_some(())
-    })
-    .await;
+    until_acknowledged(&shop.rivetd, &old).await;
     assert_gone(&shop.rivetd);
     assert_eq!(shop.client.text(&restored, "assistant").await, "mine");
 }
@@ -166,4 +167,25 @@ async fn the_agents_own_transcripts_go_too() {
         assert_gone(&shop.rivetd);
         assert_eq!(holding(agent.home(), SECRET), [] as [std::path::PathBuf; 0]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_remote_worker_frees_a_checkout_and_erases_once_it_is_back() {
+    let Some(mut cluster) = testkit::cluster::Cluster::new().await else { return };
+    let client = cluster.add_gateway("").await;
+    cluster.add_worker("", &[]).await;
+    let task = cluster.create_task(&client, json!({}), &format!("say {SECRET}; touch a.txt")).await;
+    client.until(&task, "done").await;
+    let (operator, worker) = (&cluster.operator, &mut cluster.workers[0].rivetd);
+    operator.json(&["task", "archive", &task.id]).await;
+    eventually("the checkout is freed", async || operator.json(&["gc"]).await["freed"].get(0).cloned()).await;
+    assert!(!checkout_of(worker, &task).exists());
+
+    worker.stop();
+    assert_eq!(operator.json(&["audit", "erase", &task.id]).await["complete"], false);
+    assert!(!holding(&worker.data(), SECRET).is_empty());
+    worker.start_worker().await;
+    until_acknowledged(operator, &task).await;
+    assert_gone(worker);
+    assert_gone(operator);
 }
