@@ -67,6 +67,8 @@ pub struct GitState {
     pub ahead: u64,
     /// Commits of the base branch that the task lacks.
     pub behind: u64,
+    /// The files in which its commits conflict with those. `sync-base` is the way to resolve them.
+    pub base_conflicts: Vec<String>,
     /// How many files differ from the last commit.
     pub uncommitted: usize,
     /// The first of them.

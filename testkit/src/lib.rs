@@ -7,6 +7,7 @@ mod checkout;
 mod client;
 pub mod cluster;
 pub mod console;
+pub mod forges;
 pub mod kurrentdb;
 pub mod linear;
 pub mod model;

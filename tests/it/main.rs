@@ -11,5 +11,6 @@ mod linear;
 mod main_job;
 mod operator;
 mod providers;
+mod pull_requests;
 mod tasks;
 mod worker;

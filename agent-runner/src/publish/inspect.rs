@@ -7,11 +7,13 @@ use domain::{
     publish::{Capture, Captured, GitState, Inspect},
 };
 
-use super::{MAX_LISTED, Publisher, listed};
+use super::{MAX_LISTED, Publisher, listed, trees};
 use crate::{
     repository::tracking,
     worktree::{Snapshot, relative},
 };
+
+const MAX_BASE_CONFLICTS: usize = 20;
 
 impl Publisher {
     pub(super) async fn inspect(&self, step: &Inspect) -> Result<GitState, Failure> {
@@ -32,12 +34,22 @@ impl Publisher {
             self.count(&ours, &theirs),
             self.worktree.uncommitted(head, &[]),
         )?;
+        let mut base_conflicts = vec![];
+        // If the two cannot be merged at all, the attempt to do so will say why.
+        if ahead > 0
+            && behind > 0
+            && let Ok(merged) =
+                trees::merge(self.repository().git("merge-tree"), head.as_str(), base.as_str()).await
+        {
+            base_conflicts = listed(merged.conflicts.iter().take(MAX_BASE_CONFLICTS));
+        }
         let sync = self.open_sync()?;
         Ok(GitState {
             head_sha: head,
             remote_head_sha: pushed,
             ahead,
             behind,
+            base_conflicts,
             uncommitted: dirty.len(),
             uncommitted_paths: listed(dirty.keys()),
             unpushed,

@@ -85,12 +85,7 @@ impl Publisher {
 
     /// A descendant of `base` that holds the pull request.
     async fn merge_commit(&self, base: Sha, step: &Land) -> Result<Sha, Failure> {
-        let tree = self.merged_tree(base, step.head).await.map_err(|failure| match failure.code {
-            Code::MergeConflict => {
-                failure.hint("Run sync-base, resolve the conflicts, push, and review again.")
-            }
-            _ => failure,
-        })?;
+        let tree = self.merged_tree(base, step.head).await?;
         match step.method {
             Method::Merge => self.make_commit(tree, &[base, step.head], &step.message, &step.author).await,
             Method::Squash => self.make_commit(tree, &[base], &step.message, &step.author).await,
@@ -141,10 +136,6 @@ impl Publisher {
         if merged.conflicts.is_empty() {
             return Ok(merged.tree);
         }
-        let files = listed(merged.conflicts.iter().take(20)).join(", ");
-        Err(Failure::new(
-            Code::MergeConflict,
-            format!("it conflicts with {} in {files}", self.checkout.base_branch),
-        ))
+        Err(Refusal::conflicts(&listed(&merged.conflicts)).into())
     }
 }

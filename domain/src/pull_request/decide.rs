@@ -59,6 +59,8 @@ pub enum Refusal {
     Uncommitted(usize),
     #[error("the task has {0} commit(s) that are not pushed")]
     Unpushed(u64),
+    #[error("it conflicts with its base branch in {0}")]
+    Conflicts(String),
     #[error("these checks failed: {0}")]
     ChecksFailing(String),
     #[error("these checks have not finished: {0}")]
@@ -79,6 +81,7 @@ impl Refuses for Refusal {
             Self::HeadChanged(_) => Code::HeadChanged,
             Self::Conflict(_) => Code::RevisionConflict,
             Self::Merging => Code::OperationRunning,
+            Self::Conflicts(_) => Code::MergeConflict,
             Self::ChecksFailing(_) => Code::ChecksFailing,
             Self::ChecksPending(_) => Code::ChecksPending,
             Self::ChecksMissing(_) | Self::NoChecks => Code::ChecksMissing,
@@ -96,6 +99,7 @@ impl Refuses for Refusal {
             Self::Syncing => "Run continue-sync or abort-sync.",
             Self::Uncommitted(_) => "Commit and push them, or discard them.",
             Self::Unpushed(_) => "Push them, and review the new head.",
+            Self::Conflicts(_) => "Run sync-base, have the conflicts resolved, push, and review again.",
             Self::ChecksFailing(_) => "rivets_pr_workspace has the details.",
             Self::Merging | Self::ChecksPending(_) | Self::ChecksMissing(_) => "Try again in a while.",
             Self::NoChecks => {
@@ -172,6 +176,7 @@ impl PullRequest {
                 _ if git.syncing => return Err(Refusal::Syncing),
                 _ if git.uncommitted > 0 => return Err(Refusal::Uncommitted(git.uncommitted)),
                 _ if git.unpushed > 0 => return Err(Refusal::Unpushed(git.unpushed)),
+                _ if !git.base_conflicts.is_empty() => return Err(Refusal::conflicts(&git.base_conflicts)),
                 _ => self.checks_pass(no_checks)?,
             }
         }
@@ -210,15 +215,21 @@ impl PullRequest {
     }
 
     fn names(&self, state: CheckState) -> String {
-        const SHOWN: usize = 10;
-        let names = self.checks.values().filter(|check| check.state == state).map(|check| &*check.name);
-        let names = Vec::from_iter(names);
-        match names.split_at_checked(SHOWN) {
-            Some((shown, rest)) if !rest.is_empty() => {
-                format!("{} and {} more", shown.join(", "), rest.len())
-            }
-            _ => names.join(", "),
-        }
+        let checks = self.checks.values().filter(|check| check.state == state);
+        some_of(&Vec::from_iter(checks.map(|check| check.name.clone())))
+    }
+}
+
+impl Refusal {
+    pub fn conflicts(files: &[String]) -> Self {
+        Self::Conflicts(some_of(files))
+    }
+}
+
+fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(10) {
+        Some((shown, [_, ..])) => format!("{} and more", shown.join(", ")),
+        _ => names.join(", "),
     }
 }
 

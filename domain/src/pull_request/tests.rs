@@ -51,6 +51,7 @@ fn published() -> GitState {
         remote_head_sha: Some(sha("a")),
         ahead: 1,
         behind: 0,
+        base_conflicts: vec![],
         uncommitted: 0,
         uncommitted_paths: vec![],
         unpushed: 0,

@@ -108,7 +108,7 @@ impl Forge for Gitea {
                         tokio::time::sleep(Duration::from_millis(500)).await;
                         continue;
                     }
-                    Code::MergeConflict
+                    Code::ForgeRefused
                 }
                 StatusCode::CONFLICT if reason.contains("head out of date") => Code::HeadChanged,
                 StatusCode::CONFLICT if reason.contains("push out of date") => Code::Unavailable,

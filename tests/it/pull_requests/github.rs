@@ -1,0 +1,152 @@
+//! What only GitHub has, and the credentials of forges.
+
+use std::fs;
+
+use serde_json::json;
+use testkit::{
+    Rivetd,
+    forges::github::{APP_ID, Github, Pull, TOKEN},
+};
+
+use super::desk::{Desk, Host, assert_has};
+
+fn hub(desk: &Desk) -> &Github {
+    let Host::Github(hub) = &desk.host else { unreachable!() };
+    hub
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_app_works_with_check_runs_rulesets_and_a_merge_queue() {
+    let (github, rivetd) = (Github::start().await, Rivetd::default());
+    fs::write(rivetd.data().join("app.pem"), github.world().install_app().replace('\n', "\r\n")).unwrap();
+    let login = format!("kind = 'github'\napp_id = {APP_ID}\nprivate_key = {{ file = 'app.pem' }}");
+    let desk = Desk::on(Host::Github(github), rivetd, &login).await;
+    let (hub, (work, head)) = (hub(&desk), desk.opened("env > env.txt").await);
+    let run = |name: &str, state: &str| hub.world().check_runs.push([&*head, name, state].map(Into::into));
+
+    (0..120).for_each(|number| run(&format!("job {number}"), ["success", "neutral", "skipped"][number % 3]));
+    for (state, code) in [
+        ("pending", "checks_pending"),
+        ("timed_out", "checks_failing"),
+        ("action_required", "checks_failing"),
+    ] {
+        run("last", state);
+        assert_has(&work.cannot_merge(&head, code).await, "last");
+    }
+    run("last", "success");
+    hub.world().ruled = vec!["audit".into()];
+    assert_has(&work.cannot_merge(&head, "checks_missing").await, "audit");
+    run("audit", "success");
+
+    hub.world().merge_queue = true;
+    let queued = work.call("merge_pull_request", json!({ "expectedHeadSha": head })).await;
+    assert_eq!([&queued["state"], &queued["merged"]], [&json!("queued"), &json!(false)]);
+    let commit = hub.world().merge(1, "merge").unwrap();
+    assert_eq!(work.merge(&head, "merge").await, commit);
+
+    // One token for `repo add` and one for the server, each for this repository alone.
+    let (issued, traffic) = {
+        let world = hub.world();
+        (world.issued.clone(), world.traffic.clone())
+    };
+    assert_eq!(issued.len(), 2);
+    issued.iter().for_each(|token| desk.assert_nowhere(token));
+    assert_eq!(traffic[1]["request"], json!({ "repositories": ["shop"] }));
+    assert!(traffic.iter().any(|exchange| exchange["status"] == 304), "unchanged answers cost no quota");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn half_an_update_and_a_rate_limit_are_reported_and_can_be_retried() {
+    let desk = Desk::github().await.unwrap();
+    let (hub, mut work) = (hub(&desk), desk.drafted("echo work > work.txt").await);
+
+    // A person opens the pull request on the web.
+    work.act("commit-push").await;
+    let (branch, base, title) = (work.task.branch.clone(), "main".into(), "By hand".into());
+    hub.world().pulls.push(Pull { branch, base, title, ..Pull::default() });
+    let pull = work.workspace().await["pullRequest"].take();
+    assert_eq!(pull["title"], "By hand");
+
+    work.save(json!({ "isDraft": true })).await;
+    hub.world().graphql_error = Some("Drafts are not supported".into());
+    let update = work.update(&pull["metadataRevision"]);
+    assert_has(&work.refused("update_pr", update.clone(), "forge_refused").await, "Drafts are not supported");
+    assert_eq!(
+        [&work.pull().await["title"], &work.pull().await["isDraft"]],
+        [&json!("Add things"), &json!(false)]
+    );
+    hub.world().graphql_error = None;
+    assert_eq!(work.call("update_pr", update).await["pullRequest"]["isDraft"], true);
+
+    hub.world().rate_limited = Some(3000);
+    let (head, before) = (desk.tip(&work.task.branch), hub.world().traffic.len());
+    for _ in 0..3 {
+        work.cannot_merge(&head, "upstream_rate_limited").await;
+    }
+    let seen = work.call("pr_workspace", json!({})).await;
+    assert_eq!(
+        [&seen["warnings"][0]["code"], &seen["pullRequest"]["state"]],
+        ["upstream_rate_limited", "open"]
+    );
+    let sent = hub.world().traffic.len() - before;
+    assert_eq!(sent, 1, "nothing is sent while the forge says to wait");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn credentials_serve_only_their_own_organisation() {
+    let mut desk = Desk::github().await.unwrap();
+    let work = desk.drafted("echo work > work.txt").await;
+    let source = format!("{}/owner/shop.git", desk.relay().url());
+    let rivetd = &desk.shop.rivetd;
+    rivetd.json(&["org", "create", "rival"]).await;
+    assert_has(
+        &rivetd.fails(&["--org", "rival", "repo", "add", &source, "--forge", "github"]).await,
+        "password",
+    );
+
+    let entry = format!(
+        "[[forges]]\nkind = 'github'\norg = 'rival'\ntoken = '{TOKEN}'\nurl = '{}'",
+        desk.relay().url()
+    );
+    desk.restart_with(&entry).await;
+    assert_eq!(work.client.call("list_repos", json!({})).await["repos"][0]["connected"], false);
+    work.cannot("create", "forge_not_connected").await;
+    assert_eq!(work.status(), "?? work.txt", "nothing was committed for it");
+
+    let url = desk.relay().url().into();
+    desk.shop
+        .rivetd
+        .env
+        .extend([("RIVETD_GITHUB_URL".into(), url), ("RIVETD_GITHUB_TOKEN".into(), TOKEN.into())]);
+    desk.restart_with("").await;
+    work.act("create").await;
+
+    let rivetd = &mut desk.shop.rivetd;
+    rivetd.stop();
+    rivetd.configure("[[forges]]\nkind = 'github'\ntoken = { env = 'NOT_SET' }");
+    assert_has(&rivetd.fails(&["serve", "--listen", "127.0.0.1:0"]).await, "$NOT_SET is not set");
+}
+
+#[test]
+fn the_schemas_catch_what_github_would_not_take_or_send() {
+    let pulls = "/api/v3/repos/o/r/pulls";
+    let graphql = json!({ "query": "mutation { markReady(input: {}) { id } }" });
+    let traffic = [
+        json!({ "method": "PATCH", "uri": format!("{pulls}/1"), "request": { "draft": true }, "status": 404, "reply": {} }),
+        json!({ "method": "PUT", "uri": format!("{pulls}/1/merge"), "request": { "merge_method": "x" }, "status": 200, "reply": {} }),
+        json!({ "method": "GET", "uri": format!("{pulls}?branch=x"), "request": null, "status": 200, "reply": [] }),
+        json!({ "method": "GET", "uri": format!("{pulls}/1/checks"), "request": null, "status": 200, "reply": [] }),
+        json!({ "method": "POST", "uri": "/api/graphql", "request": graphql, "status": 200, "reply": {} }),
+    ];
+    let Some(faults) = Github::faults(&traffic) else { return };
+    for words in [
+        "no field draft",
+        "merge_method",
+        "required property",
+        "no parameter branch",
+        "no such operation",
+        "markReady",
+    ] {
+        assert_has(&faults.join("\n"), words);
+    }
+}

@@ -1,0 +1,109 @@
+//! Merging the base branch into a checkout that has uncommitted work.
+
+use serde_json::json;
+
+use super::desk::{Desk, Work, assert_has};
+
+const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
+
+/// A commit that changes `both` and `removed`, and then uncommitted work of every sort.
+async fn diverged() -> (Desk, Work) {
+    let desk = Desk::local(&[]).await;
+    let files = ["both", "shared", "dirty", "removed", "staged", "deleted"].map(|name| (name, LINES));
+    desk.shop.checkout.commit(&[&files[..], &[(".gitignore", "*.log\n")]].concat());
+    let work = desk.drafted("sed -i 1s/1/ours/ both removed").await;
+    work.act("commit").await;
+    let script = "sed -i 1s/1/mine/ shared dirty staged; git add staged; echo more >> staged; rm deleted
+        echo new > new; chmod +x new; ln -s new link; echo log > build.log";
+    work.follow_up(script).await;
+    (desk, work)
+}
+
+#[tokio::test]
+async fn without_conflicts_uncommitted_work_stays_uncommitted() {
+    let (desk, work) = diverged().await;
+    let before = work.files.git(&["rev-parse", "HEAD"]);
+    assert_eq!(
+        [work.act("sync-base").await, work.act("sync-upstream").await],
+        [&*before; 2],
+        "nothing to take"
+    );
+    work.cannot("continue-sync", "invalid_argument").await;
+
+    desk.shop.checkout.write("build.log", "theirs");
+    desk.shop.checkout.git(&["add", "-f", "build.log"]);
+    desk.shop.checkout.commit(&[]);
+    assert_has(&work.cannot("sync-base", "merge_conflict").await, "build.log");
+    assert_eq!(work.read("build.log"), "log\n");
+    desk.shop.checkout.git(&["rm", "-q", "build.log"]);
+
+    let theirs = desk.shop.checkout.commit(&[("shared", &LINES.replace('9', "theirs")), ("added", "added")]);
+    assert_eq!(work.workspace().await["git"]["behind"], 2);
+    let head = work.act("sync-base").await;
+    assert_eq!(work.files.git(&["log", "-1", "--format=%P", &head]), format!("{before} {theirs}"));
+    assert_eq!(work.read("shared"), LINES.replace('1', "mine").replace('9', "theirs"));
+    assert_eq!(work.files.git(&["show", "HEAD:shared"]) + "\n", LINES.replace('9', "theirs"));
+    assert_eq!(work.status(), " D deleted\n M dirty\n M shared\n M staged\n?? link\n?? new");
+}
+
+#[tokio::test]
+async fn conflicts_are_aborted_without_a_trace_or_continued_once_resolved() {
+    let (desk, mut work) = diverged().await;
+    let theirs = LINES.replace('1', "theirs");
+    desk.shop.checkout.git(&["rm", "-q", "removed"]);
+    let theirs = desk.shop.checkout.commit(&[
+        ("both", &theirs),
+        ("dirty", &theirs),
+        (".gitignore", "new\n"),
+        ("d/added", ""),
+    ]);
+    let state = |work: &Work| {
+        (work.listing(), work.files.git(&["ls-files", "--stage"]), work.files.git(&["rev-parse", "HEAD"]))
+    };
+    let before = state(&work);
+
+    let sync = work.action("sync-base");
+    for _ in 0..2 {
+        let outcome = work.call("run_pr_action", sync.clone()).await;
+        assert_eq!(
+            [&outcome["state"], &outcome["conflicts"]],
+            [&json!("conflicts"), &json!(["both", "dirty", "removed"])]
+        );
+    }
+    assert_eq!(work.workspace().await["git"]["conflicts"], json!(["both", "dirty", "removed"]));
+    assert_has(&work.status(), "UU both");
+    assert_has(&work.cannot("continue-sync", "merge_conflict").await, "both, dirty");
+    work.prepare(json!({})).await;
+    work.cannot("commit", "operation_running").await;
+    work.cannot("sync-base", "operation_running").await;
+
+    work.follow_up("echo half > both; echo since > since; rm shared; echo '*' > .gitignore").await;
+    work.act("abort-sync").await;
+    assert!(state(&work) == before, "{}", work.status());
+    assert_eq!(work.workspace().await["git"]["syncing"], false);
+
+    work.call("run_pr_action", work.action("sync-base")).await;
+    work.follow_up("echo resolved > dirty; rm removed; sed -i '/^[<>]/d' both").await;
+    assert_eq!(work.cannot("continue-sync", "merge_conflict").await, "conflict markers remain in both");
+    work.files.write("both", "resolved\n");
+    let head = work.act("continue-sync").await;
+    assert_eq!(work.files.git(&["log", "-1", "--format=%P", &head]), format!("{} {theirs}", before.2));
+    assert_eq!(work.files.git(&["diff", "--name-only", &theirs, &head]), "both");
+    assert_eq!(work.status(), " D deleted\n M dirty\n M shared\n M staged\n?? build.log\n?? link");
+}
+
+#[tokio::test]
+async fn an_agent_may_finish_the_merge_with_git_itself() {
+    let desk = Desk::local(&[]).await;
+    desk.shop.checkout.commit(&[("README.md", "Shop\n=======\n\nold\n")]);
+    let work = desk.drafted("sed -i s/old/ours/ README.md").await;
+    work.act("commit").await;
+    desk.shop.checkout.commit(&[("README.md", "Shop\n=======\n\ntheirs\n")]);
+    work.call("run_pr_action", work.action("sync-base")).await;
+    let commit = "git -c user.name=Agent -c user.email=agent@example.com commit -qa --no-edit";
+    work.follow_up(&format!("printf 'Shop\\n=======\\n\\nboth\\n' > README.md; {commit}")).await;
+    let own = work.files.git(&["rev-parse", "HEAD"]);
+    assert_eq!(work.act("continue-sync").await, own);
+    let git = work.workspace().await["git"].take();
+    assert_eq!([&git["behind"], &git["uncommitted"], &git["syncing"]], [&json!(0), &json!(0), &json!(false)]);
+}
