@@ -132,7 +132,7 @@ async fn attempt(site: &Site, merging: &Merging, fresh: bool) -> Result<Option<M
     if !merging.anyway {
         pull.checks_pass(site.repo.policy.no_checks)?;
     }
-    let failure = match site.forge().await?.merge(&site.snapshot(&pull), merging).await {
+    let failure = match site.forge().await?.merge(&(&pull).into(), merging).await {
         Ok(merged) => return Ok(Some(merged)),
         Err(failure) => failure,
     };

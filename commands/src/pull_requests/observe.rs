@@ -95,20 +95,6 @@ impl Site {
         self.actor.decide(self.id, |_: &PullRequest| Ok([event.clone()])).await.map(drop)
     }
 
-    /// What the log has, in the forge's terms.
-    pub fn snapshot(&self, pull: &PullRequest) -> Snapshot {
-        Snapshot {
-            number: pull.number,
-            url: pull.url.clone(),
-            state: pull.state,
-            branch: self.task.branch.clone(),
-            head: pull.head,
-            is_draft: pull.is_draft,
-            description: pull.description.clone(),
-            merge_commit: pull.merge_commit,
-        }
-    }
-
     fn changes(&self, known: Option<&PullRequest>, seen: &Observation) -> Vec<Event> {
         PullRequest::observe(known, self.task.repo, self.repo.policy.forge, seen)
     }

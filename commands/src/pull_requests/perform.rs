@@ -148,7 +148,7 @@ async fn update(site: &Site, running: &Operation, metadata_revision: u64) -> Res
     }
     // On GitHub the text and the draft state are two calls, and an earlier attempt may have made the first.
     pull.editable_at(if pull.description == *text { pull.metadata_revision } else { metadata_revision })?;
-    let updated = site.forge().await?.update(&site.snapshot(&pull), text, is_draft).await;
+    let updated = site.forge().await?.update(&Snapshot::from(&pull), text, is_draft).await;
     if site.repo.policy.forge == Forge::Plain {
         site.edit_plain(updated?).await?;
     } else {

@@ -22,10 +22,10 @@ pub(super) struct Plain<'a>(pub &'a Site);
 impl Forge for Plain<'_> {
     /// None can exist that the log does not have.
     async fn find(&self, _: &str, _: &str) -> Result<Option<Snapshot>> {
-        Ok(self.0.pull_request().await?.map(|pull| self.0.snapshot(&pull)))
+        Ok(self.0.pull_request().await?.as_ref().map(Snapshot::from))
     }
 
-    async fn open(&self, branch: &str, text: &Description, is_draft: bool) -> Result<Snapshot> {
+    async fn open(&self, _: &str, text: &Description, is_draft: bool) -> Result<Snapshot> {
         let Site { actor, id, task, .. } = self.0;
         let head = actor.get::<Publication>(*id).await?.pushed.ok_or(Refusal::Unpushed(1))?;
         self.require_news(head, &text.base_branch).await?;
@@ -41,7 +41,6 @@ impl Forge for Plain<'_> {
             number,
             url: format!("{}/tasks/{id}", actor.app.address().await?),
             state: State::Open,
-            branch: branch.into(),
             head,
             is_draft,
             description: text.clone(),
@@ -51,7 +50,7 @@ impl Forge for Plain<'_> {
 
     /// It is merged once its head is in the base branch, and closed while its branch is deleted.
     async fn read(&self, _: u64) -> Result<Snapshot> {
-        let known = self.0.snapshot(&self.known().await?);
+        let known = Snapshot::from(&self.known().await?);
         let located = self.0.git(&known.description.base_branch, Locate { head: known.head }).await?;
         Ok(match (located.landed, located.head) {
             (Some((head, merge_commit)), _) => Snapshot { state: State::Merged, head, merge_commit, ..known },

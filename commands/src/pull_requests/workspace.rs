@@ -76,6 +76,8 @@ pub struct PullRequestView {
     pub checks_state: Verdict,
     /// A merge has been asked for and has not ended.
     pub merging: bool,
+    /// This head was handed to the forge's merge queue, which may have turned it down since.
+    pub queued: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge_sha: Option<Sha>,
     /// Why the last merge failed.
@@ -96,7 +98,8 @@ impl From<&PullRequest> for PullRequestView {
             base_branch: pull.description.base_branch.clone(),
             is_draft: pull.is_draft,
             checks_state: pull.verdict,
-            merging: pull.merging.is_some() || pull.queued,
+            merging: pull.merging.is_some(),
+            queued: pull.queued,
             merge_sha: pull.merge_commit,
             merge_error: pull.merge_failure.as_ref().map(|failure| failure.message.clone()),
         }

@@ -13,11 +13,17 @@ pub struct Snapshot {
     pub number: u64,
     pub url: String,
     pub state: State,
-    pub branch: String,
     pub head: Sha,
     pub is_draft: bool,
     pub description: Description,
     pub merge_commit: Option<Sha>,
+}
+
+impl From<&PullRequest> for Snapshot {
+    fn from(pull: &PullRequest) -> Self {
+        let PullRequest { number, state, head, is_draft, merge_commit, .. } = *pull;
+        Self { number, url: pull.url.clone(), state, head, is_draft, description: pull.description.clone(), merge_commit }
+    }
 }
 
 /// What is absent was not looked at.
@@ -103,8 +109,8 @@ impl Refuses for Refusal {
             Self::ChecksFailing(_) => "rivets_pr_workspace has the details.",
             Self::Merging | Self::ChecksPending(_) | Self::ChecksMissing(_) => "Try again in a while.",
             Self::NoChecks => {
-                "They may not have started yet. An operator can add one with `rivetd repo set --check`, or allow \
-                 merges without any with `--no-checks`."
+                "They may not have started yet. With `rivetd repo set`, an operator can add one on the plain forge \
+                 (`--check`), or allow merges without any (`--no-checks`)."
             }
         })
     }

@@ -15,7 +15,6 @@ fn seen(head: &str, checks: &[(&str, CheckState)]) -> Observation {
         number: 7,
         url: String::new(),
         state: State::Open,
-        branch: "work".into(),
         head: sha(head),
         is_draft: false,
         description: Description::default(),

@@ -71,7 +71,6 @@ impl Pull {
             None => State::Closed,
         };
         Snapshot {
-            branch: self.branch().into(),
             number: self.number,
             url: self.html_url,
             state,

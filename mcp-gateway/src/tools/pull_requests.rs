@@ -126,7 +126,7 @@ struct RunPrAction {
     /// does both and opens the pull request. `sync-base` merges the base branch in, and `sync-upstream` what others
     /// pushed to the task's branch. After conflicts, `continue-sync` finishes that merge and `abort-sync` undoes it.
     action: Action,
-    /// From `rivets_prepare_pr`. The four sync actions take any of the task's, even an outdated one.
+    /// From `rivets_prepare_pr`. The four sync actions also take one whose HEAD has moved.
     preparation_id: PreparationId,
     /// The draft's current revision, which is 0 if it was never saved.
     draft_revision: u64,
