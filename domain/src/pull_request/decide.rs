@@ -22,7 +22,15 @@ pub struct Snapshot {
 impl From<&PullRequest> for Snapshot {
     fn from(pull: &PullRequest) -> Self {
         let PullRequest { number, state, head, is_draft, merge_commit, .. } = *pull;
-        Self { number, url: pull.url.clone(), state, head, is_draft, description: pull.description.clone(), merge_commit }
+        Self {
+            number,
+            url: pull.url.clone(),
+            state,
+            head,
+            is_draft,
+            description: pull.description.clone(),
+            merge_commit,
+        }
     }
 }
 

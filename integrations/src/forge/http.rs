@@ -20,6 +20,7 @@ use crate::{Secret, http::Service};
 
 const PAGE: usize = 100;
 const MAX_PAGES: usize = 100;
+const REREADS: usize = 3;
 const MAX_CACHED_BYTES: usize = 16 << 20;
 
 pub struct Api {
@@ -130,18 +131,32 @@ impl Endpoint<'_> {
     pub async fn all<T>(&self, items: impl Fn(Reply) -> Result<Vec<T>, Failure>) -> Result<Vec<T>, Failure> {
         // Gitea cuts pages to a size that its operator chooses, so only an empty one is surely the last.
         let (size, full) = if self.api.kind == Forge::Github { ("per_page", PAGE) } else { ("limit", 1) };
-        let mut all = vec![];
-        for number in 1..=MAX_PAGES {
+        let page = |number: usize| async move {
             let page = Endpoint { api: self.api, url: self.url.clone(), token: self.token.clone() };
-            let page = page.query(&[(size, &PAGE.to_string()), ("page", &number.to_string())]);
-            let found = items(page.get().await?)?;
-            let last = found.len() < full;
-            all.extend(found);
-            if last {
+            page.query(&[(size, &PAGE.to_string()), ("page", &number.to_string())]).get().await
+        };
+        for _ in 0..REREADS {
+            let first = page(1).await?;
+            let start = first.body.clone();
+            let (mut all, mut number) = (items(first)?, 1);
+            let mut last = all.len();
+            let on_first_page = last;
+            while last >= full {
+                if number == MAX_PAGES {
+                    let message = format!("{} has more than {MAX_PAGES} pages", self.url.path());
+                    return Err(Failure::new(Code::ForgeRefused, message));
+                }
+                number += 1;
+                let found = items(page(number).await?)?;
+                last = found.len();
+                all.extend(found);
+            }
+            // A check that reports moves to the first page, and is missed if that has been read already.
+            if all.len() == on_first_page || page(1).await?.body == start {
                 return Ok(all);
             }
         }
-        Err(Failure::new(Code::ForgeRefused, format!("{} has more than {MAX_PAGES} pages", self.url.path())))
+        Err(Failure::new(Code::Unavailable, format!("{} keeps changing", self.url.path())))
     }
 
     async fn request(&self, method: Method, body: Option<Value>) -> Result<Reply, Failure> {

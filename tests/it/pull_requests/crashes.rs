@@ -123,6 +123,24 @@ async fn a_push_that_races_the_merge_is_not_merged(mut desk: Desk) {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_slow_action_answers_running_and_holds_up_the_next() {
+    let mut desk = Desk::plain().await.unwrap();
+    desk.restart_with("pull_requests.wait_seconds = 0").await;
+    let work = desk.drafted("echo work > work.txt").await;
+    desk.relay().arm(Fault::Delay, "POST", "/git-receive-pack");
+    let push = work.about(work.action("commit-push"));
+    for replayed in [false, true] {
+        let outcome = work.client.call("run_pr_action", push.clone()).await;
+        assert_eq!([&outcome["state"], &outcome["replayed"]], [&json!("running"), &json!(replayed)]);
+        desk.relay().until_struck().await;
+    }
+    assert_eq!(work.workspace().await["runningAction"], "commit-push");
+    work.cannot("sync-base", "operation_running").await;
+    desk.relay().release();
+    assert_eq!(work.call("run_pr_action", push).await["headSha"], desk.tip(&work.task.branch));
+}
+
 /// A `git` for the server that stops for ever at the first command that holds some words.
 struct Trap(PathBuf);
 

@@ -1,7 +1,7 @@
 //! What others do on GitHub and Gitea.
 
 use serde_json::{Value, json};
-use testkit::eventually;
+use testkit::{eventually, forges::Fault};
 
 use super::desk::{Desk, Host, WEBHOOK_SECRET, assert_has};
 
@@ -10,13 +10,26 @@ super::on_forges!([github, gitea]: every_check_counts, what_people_do_on_the_for
 async fn every_check_counts(desk: Desk) {
     desk.set(&["--no-checks"]).await;
     let (work, head) = desk.opened("echo work > work.txt").await;
-    // GitHub lists the oldest first and Gitea the newest, so the failure is on the last page of each.
+    // GitHub lists the oldest first and Gitea the newest, so this one is on the last page of each.
     let failing = if desk.host.kind() == "github" { 104 } else { 0 };
     for number in 0..105 {
-        desk.report(&head, &format!("job {number}"), if number == failing { "failure" } else { "success" })
+        desk.report(&head, &format!("job {number}"), if number == failing { "pending" } else { "success" })
             .await;
     }
-    assert_has(&work.cannot_merge(&head, "checks_failing").await, &format!("job {failing}"));
+    assert_has(&work.cannot_merge(&head, "checks_pending").await, &format!("job {failing}"));
+
+    // It fails between the reading of the first page and of the second.
+    let relay = desk.relay();
+    relay.arm(Fault::Delay, "GET", "/status");
+    let fail = async {
+        relay.until_struck().await;
+        relay.arm(Fault::Delay, "GET", "/status");
+        relay.release();
+        relay.until_struck().await;
+        desk.report(&head, &format!("job {failing}"), "failure").await;
+        relay.release();
+    };
+    assert_has(&tokio::join!(work.cannot_merge(&head, "checks_failing"), fail).0, &format!("job {failing}"));
     let seen = work.workspace().await;
     assert_eq!([&seen["totalChecks"], &seen["checks"][0]["state"]], [&json!(105), &json!("failure")]);
     desk.report(&head, &format!("job {failing}"), "success").await;
