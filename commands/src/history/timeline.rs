@@ -1,6 +1,6 @@
 //! Who did what: one task's timeline, or the organisation's audit log.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
 use domain::{
     Aggregate, ChatId, Metadata, Name, TaskId, Time, TokenId, UserId, Via, WorkerId,
@@ -12,6 +12,7 @@ use domain::{
     task::Task,
     token::Token,
     transcript::Transcript,
+    worker::Worker,
 };
 use projections::audit::{self, Facet, OUTPUT, Scan, Source};
 use schemars::JsonSchema;
@@ -244,18 +245,24 @@ fn gist(json: &str) -> Option<String> {
 struct Names {
     members: HashMap<UserId, String>,
     tokens: HashMap<TokenId, Option<String>>,
+    workers: HashMap<WorkerId, String>,
 }
 
 impl Names {
     async fn fill(&mut self, caller: &Caller, view: &mut EventView) {
         if let Some(id) = view.user_id {
-            if let std::collections::hash_map::Entry::Vacant(unknown) = self.members.entry(id) {
+            if let Entry::Vacant(unknown) = self.members.entry(id) {
                 unknown.insert(caller.get::<Member>(id).await.map_or(id.to_string(), |member| member.email));
             }
             view.actor.clone_from(&self.members[&id]);
+        } else if let Some(id) = view.worker_id {
+            if let Entry::Vacant(unknown) = self.workers.entry(id) {
+                unknown.insert(caller.get::<Worker>(id).await.map_or(id.to_string(), |worker| worker.name));
+            }
+            view.actor = format!("worker {}", self.workers[&id]);
         }
         if let Some(id) = view.token_id {
-            if let std::collections::hash_map::Entry::Vacant(unknown) = self.tokens.entry(id) {
+            if let Entry::Vacant(unknown) = self.tokens.entry(id) {
                 unknown.insert(caller.get::<Token>(id).await.ok().map(|token| token.name));
             }
             view.token_name.clone_from(&self.tokens[&id]);

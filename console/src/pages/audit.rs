@@ -6,7 +6,6 @@ use commands::{
     admin::{chain, members},
     history::{self, Filter, Page},
 };
-use domain::{TaskId, split_stream};
 use maud::html;
 
 use super::events;
@@ -33,7 +32,6 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let asked = Page { newest_first: true, cursor: visit.optional("cursor")?, limit: Some(60) };
     let (timeline, chain) = (history::timeline(caller, &filter, asked).await?, chain::state(caller).await?);
     let members = members::list(caller).await?.into_iter().map(|member| (member.id, member.email));
-    let task_of = |event: &history::EventView| split_stream(&event.stream).1.parse::<TaskId>().ok();
 
     let content = html! {
         h1 { "Audit log" }
@@ -54,8 +52,8 @@ pub async fn show(visit: Visit) -> Result<Response> {
         }
         form.filters {
             (field("Member", select_any("member", visit.get("member"), "Anyone", members)))
-            (field("Token", html! { input name="token" value=(visit.get("token")) placeholder="tok_…"; }))
-            (field("Event", html! { input name="type" value=(visit.get("type")) placeholder="Task created"; }))
+            (field("Token", html! { input size="13" name="token" value=(visit.get("token")) placeholder="tok_…"; }))
+            (field("Event", html! { input size="13" name="type" value=(visit.get("type")) placeholder="Task created"; }))
             (field("From (UTC)", html! { input type="date" name="since" value=(visit.get("since")); }))
             (field("To", html! { input type="date" name="until" value=(visit.get("until")); }))
             (checkbox("refused", "yes", filter.refused, html! { "Refusals only" }))
@@ -64,7 +62,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         @if timeline.events.is_empty() {
             (empty("No event matches", html! { a href="/audit" { "Clear the filters" } " to see them all." }))
         } @else {
-            (events::list(&timeline.events, None, |event| task_of(event).map(|task| format!("/tasks/{task}/history?at={}", event.position))))
+            (events::list(&timeline.events, None, true, |event| events::task_of(event).map(|task| format!("/tasks/{task}/history?at={}", event.position))))
         }
         @if let Some(cursor) = timeline.next_cursor { p { a.button href=(visit.link(&FILTERS, "cursor", cursor)) { "Earlier events" } } }
     };

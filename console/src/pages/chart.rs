@@ -8,7 +8,7 @@ use crate::parts::number;
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 150.0;
 /// Room for the labels of the axes.
-const LEFT: f64 = 48.0;
+const LEFT: f64 = 60.0;
 const TOP: f64 = 10.0;
 
 /// `series` has each part's name and the class that colours it.

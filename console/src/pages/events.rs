@@ -1,6 +1,7 @@
 //! Events as a list, for a task's history and for the audit log.
 
 use commands::history::EventView;
+use domain::{TaskId, split_stream};
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -10,6 +11,7 @@ use crate::parts::{sentence, stamp};
 pub fn list(
     events: &[EventView],
     chosen: Option<u64>,
+    with_tasks: bool,
     link: impl Fn(&EventView) -> Option<String>,
 ) -> Markup {
     html! {
@@ -25,6 +27,7 @@ pub fn list(
                         span.muted.excerpt {
                             (stamp(event.at)) " · " (event.actor)
                             @if let Some(name) = &event.token_name { " with the token " (name) } @else if event.user_id.is_some() { " via " (event.via) }
+                            @if let Some(task) = task_of(event).filter(|_| with_tasks) { " · " (task) }
                             @if let Some(tool) = event.tool { " · " (tool) }
                         }
                     }
@@ -32,6 +35,10 @@ pub fn list(
             }
         }
     }
+}
+
+pub fn task_of(event: &EventView) -> Option<TaskId> {
+    split_stream(&event.stream).1.parse().ok()
 }
 
 fn traced(call: &Value) -> Markup {

@@ -65,7 +65,7 @@ fn card(visit: &Visit, worker: &WorkerView, owner: Option<&str>) -> Markup {
                 @else if let Some(seen) = worker.last_seen_at { span { "Last seen " (ago(seen)) } }
                 @else { span { "It has never connected" } }
                 @if let Some(owner) = owner { span { "Only for " (owner) } }
-                @if !labels.is_empty() { span { "Labels: " (labels) } }
+                @if !labels.is_empty() && !visit.caller().is_owner() { span { "Labels: " (labels) } }
             }
             @if worker.last_seen_at.is_some() {
                 p.facts {

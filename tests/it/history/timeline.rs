@@ -29,7 +29,8 @@ async fn a_task_s_timeline_has_actor_token_tool_and_cause() {
     assert_eq!(first(&history, "MessageSent")["text"], "Greet #! say Hello.");
     let (queued, ended) = (first(&history, "MessageQueued"), first(&history, "RunEnded"));
     assert_eq!([&ended["cause"], &ended["correlation"]], [&queued["id"], &queued["correlation"]]);
-    assert_eq!(ended["actor"], shop.client.task(&task).await["workerId"]);
+    assert_eq!(ended["actor"], "worker local");
+    assert_eq!(ended["workerId"], shop.client.task(&task).await["workerId"]);
     assert_eq!([&first(&history, "TaskArchived")["via"], &history["turns"][0]["outcome"]], ["cli", "done"]);
     assert!(history.to_string().contains("rivets_get_task"), "reads are there");
     assert!(!history.to_string().contains("rivets_whoami"), "but not those of other things");

@@ -20,7 +20,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let provider = provider_choice(visit.caller(), member.provider, "The worker's default").await?;
     let has_password = visit.session.has_password().await?;
     let defaults = html! {
-        p.muted { "For your tasks, and your tokens', that name no agent." }
+        p.muted { "Used when you, or a token of yours, start a task without naming an agent." }
         .columns {
             (provider)
             (field("Model", html! { input name="model" value=[&member.model] placeholder="The agent's default"; }))

@@ -54,8 +54,8 @@ async fn render(visit: &Visit, news: Markup) -> Result<Response> {
                 td { strong { (token.name) } span.muted.excerpt { (token.email) } }
                 td { (token.scopes.iter().map(|&scope| describe(scope).0).collect::<Vec<_>>().join(", ")) }
                 td { (badge(token.status)) }
-                td { @match token.expires_at { Some(end) => (end.format("%-d %b %Y")), None => "Never" } }
-                td { @match token.last_used_at {
+                td data-label="Expires" { @match token.expires_at { Some(end) => (end.format("%-d %b %Y")), None => "Never" } }
+                td data-label="Last used" { @match token.last_used_at {
                     Some(used) => @if owner { a href={ "/audit?token=" (token.id) } { (ago(used)) } } @else { (ago(used)) },
                     None => "Never",
                 } }

@@ -37,7 +37,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
                     (field("Go to a time (UTC) or position", html! { input name="at" value=(visit.get("at")) placeholder="2027-01-31 14:05"; }))
                     button { "Go" }
                 }
-                (events::list(&timeline.events, visit.optional("at").unwrap_or_default(), |event| Some(visit.link(&["cursor"], "at", event.position))))
+                (events::list(&timeline.events, visit.optional("at").unwrap_or_default(), false, |event| Some(visit.link(&["cursor"], "at", event.position))))
                 @if let Some(cursor) = timeline.next_cursor { p { a.button href=(visit.link(&["at"], "cursor", cursor)) { "Earlier events" } } }
             }
             section {

@@ -44,7 +44,7 @@ pub(super) async fn render(visit: &Visit, viewed: &Viewed, unsaved: Option<Unsav
                 #pull data-region {
                     @for warning in &workspace.warnings { (problem(warning)) }
                     @if let Some(action) = &workspace.running_action { p.working { "Running " (action) } }
-                    @if let Some(pull) = &workspace.pull_request { (status(pull, &workspace)) }
+                    @if let Some(pull) = &workspace.pull_request { (status(pull, &workspace, &viewed.home)) }
                 }
                 // Outside the live regions: it must keep naming the head that was on the page when it was opened.
                 @if let Some(pull) = open { (visit.form(&viewed.at("merge"), "card stack", merge(pull))) }
@@ -90,9 +90,11 @@ fn draft(
     }
 }
 
-fn status(pull: &PullRequestView, workspace: &Workspace) -> Markup {
+fn status(pull: &PullRequestView, workspace: &Workspace, home: &str) -> Markup {
+    // One that lives in rivetd is this very page.
+    let url = if pull.url.ends_with(home) { "" } else { &pull.url };
     html! {
-        h2 { (outside(&pull.url, format_args!("Pull request {}", pull.number))) }
+        h2 { (outside(url, format_args!("Pull request {}", pull.number))) }
         .card.stack {
             strong { (pull.title) }
             p.facts {
@@ -122,7 +124,7 @@ fn merge(pull: &PullRequestView) -> Markup {
     let methods = [("squash", "Squash"), ("merge", "Merge commit"), ("rebase", "Rebase")];
     html! {
         (hidden("head", pull.head_sha))
-        p { "Merges " (short(pull.head_sha)) ", and nothing that was pushed after it." }
+        p { "Merges " (short(pull.head_sha)) " and nothing newer." }
         .actions {
             (field("Method", select("method", "", methods)))
             button.primary name="do" value="merge" { "Merge" }

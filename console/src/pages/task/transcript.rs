@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use crate::{
     markdown,
-    parts::{ago, badge, counted},
+    parts::{ago, badge},
 };
 
 pub const PAGE: u64 = 200;
@@ -39,10 +39,10 @@ fn block(entries: &[Entry], chats: &[ChatView]) -> Markup {
                 Kind::User => { (header("Prompt")) p.verbatim { (text()) } }
                 Kind::Assistant => { (header(chat.map_or("Agent", |chat| chat.provider.as_str()))) (markdown::render(&text())) }
                 Kind::Tool => details {
-                    summary { span.line { (counted(entries.len(), "tool step")) " · " (first.text.lines().next().unwrap_or_default()) } }
+                    summary { span.line { "Tools · " (first.text.lines().next().unwrap_or_default()) @if entries.len() > 2 { ", and more" } } }
                     @for entry in entries { pre { (entry.text) } }
                 }
-                Kind::Prompt => p.verbatim { "Asked for permission: " (text()) }
+                Kind::Prompt => p.verbatim { "Asked for permission · " (text()) }
                 Kind::Info => @for entry in entries { p.verbatim { (entry.text) } }
                 Kind::Error => p.notice.bad.verbatim { (text()) }
                 Kind::Outcome => {
