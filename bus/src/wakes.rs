@@ -107,7 +107,7 @@ async fn store(
         let message = message.payload(task.to_string().into());
         nats.jetstream.send_publish(worker.subject("wake"), message).await?.await.map(drop)
     };
-    let publishing: Vec<_> = wakes.iter().map(|wake| publish(wake)).collect();
+    let publishing: Vec<_> = wakes.iter().map(publish).collect();
     futures::stream::iter(publishing).buffer_unordered(256).try_collect().await.map_err(unavailable)
 }
 

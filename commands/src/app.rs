@@ -90,6 +90,11 @@ impl App {
         }
     }
 
+    /// Whether other gateways can be serving the same log.
+    pub fn may_have_peers(&self) -> bool {
+        self.store.dialect() == store::Dialect::Postgres
+    }
+
     /// Notes where clients reach the server, for links and for commands that run beside it.
     pub async fn remember_address(&self, url: &str) -> Result<()> {
         self.store.put_note(ADDRESS, url, None).await.or_fail()

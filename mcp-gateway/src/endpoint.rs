@@ -45,7 +45,7 @@ impl Endpoint {
         let protocol = StreamableHttpService::new(|| Ok(Handler), Arc::default(), config);
         Arc::new(Self {
             limiter: CallLimiter::new(app.settings.limits.calls_per_minute.get()),
-            shared: (app.store.dialect() == store::Dialect::Postgres).then(SharedLimiter::default),
+            shared: app.may_have_peers().then(SharedLimiter::default),
             app,
             protocol,
         })

@@ -57,7 +57,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         answering = Some(tokio::spawn(answer(&nats, address, worker.clone(), stop.clone()).await?));
         tracing::info!(worker = %address.worker, "the server has accepted this worker");
         context.out.show(&json!({ "workerId": address.worker }), String::new)?;
-        anyhow::Ok(std::future::pending::<()>().await)
+        std::future::pending::<Result<()>>().await
     };
     let until_signalled = async {
         signalled.await;

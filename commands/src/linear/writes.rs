@@ -126,7 +126,7 @@ async fn carry_out(
         let again = |write: &Write| write.again(arguments, repeat, fresh, tx.now());
         let step = write.state.as_ref().map_or(Ok(Step::Start(fresh)), again)?;
         if let Step::Start(id) = step {
-            write.emit([Event::LinearWriteRequested { id, arguments, text: Some(change.clone()) }]);
+            write.emit([Event::LinearWriteRequested { id, arguments, text: Some(change.clone().into()) }]);
         }
         Ok(step)
     };
@@ -231,7 +231,7 @@ impl Reactor for Writer {
         let linear = connected(actor).await?;
         let outcome = async {
             // It went through, or someone has changed the issue since. Sending it now could undo their work.
-            if let Change::UpdateIssue { issue, .. } = &change
+            if let Change::UpdateIssue { issue, .. } = &*change
                 && linear.issue(issue).await?.updated_at > since
             {
                 return Err(Failure::new(Code::RevisionConflict, "the issue has changed since"));

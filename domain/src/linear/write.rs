@@ -20,7 +20,7 @@ pub enum Event {
         id: Uuid,
         arguments: Digest,
         #[serde(default)]
-        text: Option<Change>,
+        text: Option<Box<Change>>,
     },
     LinearWriteSucceeded {
         id: Uuid,
@@ -67,7 +67,7 @@ pub struct Write {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
     /// Without the change if the log's text is gone.
-    Requested(Option<Change>),
+    Requested(Option<Box<Change>>),
     Succeeded,
     Failed,
 }
