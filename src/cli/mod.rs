@@ -4,6 +4,7 @@ mod agent;
 mod audit;
 mod backup;
 mod call;
+mod doctor;
 mod gc;
 mod history;
 mod linear;
@@ -66,6 +67,9 @@ enum Command {
     Backup(backup::Backup),
     Restore(backup::Restore),
     Gc(gc::Args),
+    /// Check git, agents, confinement and services, and say how to fix each
+    #[command(after_help = "Example:\n  rivetd doctor")]
+    Doctor,
     /// Rebuild every projection from the log
     #[command(after_help = "Example:\n  rivetd replay")]
     Replay,
@@ -119,6 +123,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Backup(args) => backup::backup(args, context).await?,
         Command::Restore(args) => backup::restore(args, context).await?,
         Command::Gc(args) => gc::run(args, context).await?,
+        Command::Doctor => return doctor::run(context).await,
         Command::Replay => audit::replay(context).await?,
         Command::Completions { shell } => {
             let mut script = vec![];

@@ -4,6 +4,7 @@ mod agent;
 mod boundaries;
 mod cluster;
 mod console;
+mod first_run;
 mod gateway;
 mod generated;
 mod history;
