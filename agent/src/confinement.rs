@@ -114,9 +114,7 @@ impl Confinement {
 
     /// Writes a stand-in for `bash` that confines what it runs and passes on only the basic variables.
     pub(crate) fn shell(&self, options: &Options) -> Result<Option<PathBuf>> {
-        let Some(bash) = process::find("bash", options).filter(|_| self.is_enforced()) else {
-            return Ok(None);
-        };
+        let Some(bash) = self.bash(options) else { return Ok(None) };
         let words = self.command_prefix(&options.cwd)?.into_iter().chain([bash.clone().into()]);
         let words: Vec<String> = words.map(|word| word.to_string_lossy().into()).collect();
         let run = shlex::try_join(words.iter().map(String::as_str)).map_err(Error::new)?;
@@ -131,6 +129,11 @@ impl Confinement {
         );
         install(&self.shell_path(), &script)?;
         Ok(Some(self.shell_path()))
+    }
+
+    /// What the stand-in runs. Without it there is no stand-in, and an agent's commands are not confined.
+    pub(crate) fn bash(&self, options: &Options) -> Option<PathBuf> {
+        process::find("bash", options).filter(|_| self.is_enforced())
     }
 
     /// Whether `program` is the stand-in for `bash`.

@@ -65,7 +65,8 @@ impl Action {
             _ if !options.tools => Ruling::Deny("this turn has no tools".into()),
             Self::Command(command) => rules.judge(command, rules.allow_all),
             Self::Confined(command) => {
-                rules.judge(command, rules.allow_all || confinement.is_some_and(Confinement::is_enforced))
+                let confined = confinement.and_then(|confinement| confinement.bash(options)).is_some();
+                rules.judge(command, rules.allow_all || confined)
             }
             Self::Other(text) => rules.judge_description(text),
             Self::Read(paths) | Self::Write(paths) if paths.iter().any(hidden) => {

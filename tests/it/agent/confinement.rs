@@ -183,6 +183,27 @@ async fn without_bubblewrap_commands_ask_and_file_tools_still_keep_out() {
     }
 }
 
+/// Fails unless an agent that is set up in this way has to ask before it runs a command.
+async fn has_to_ask(kind: AgentKind, set_up: impl FnOnce(&Desk, &mut Options)) {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    let model = Model::start();
+    let Some(agent) = kind.set_up(&model) else { return };
+    let desk = Desk::configured(&agent.config());
+    let mut options = Options { attended: false, ..task(&desk, agent.name) };
+    set_up(&desk, &mut options);
+    let (_session, mut attachment) = desk.session(&options, 0).await;
+    send(&mut attachment, "m", &script([Step::run("echo > ran")])).await;
+    let entries = read_turn(&mut attachment).await;
+    assert!(format!("{entries:?}").contains("denied: echo > ran (nobody"), "{entries:?}");
+    assert!(!options.cwd.join("ran").exists());
+}
+
+#[tokio::test]
+async fn without_bash_commands_ask() {
+    has_to_ask(AgentKind::Builtin, |_, options| _ = options.env.insert("PATH".into(), "/nonexistent".into()))
+        .await;
+}
+
 #[tokio::test]
 async fn the_built_in_agent_builds_unasked_and_reaches_nothing() {
     tries_everything(AgentKind::Builtin).await;
