@@ -91,6 +91,17 @@ impl Family {
         }
     }
 
+    /// The `PATH` that each member was started with, where that can be read.
+    pub(crate) async fn search_paths(&self) -> Vec<String> {
+        let path_of = |pid: Pid| {
+            let variables = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+            let path =
+                variables.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"PATH="));
+            Some(String::from_utf8_lossy(path.unwrap_or_default()).into_owned())
+        };
+        members(self.mark).await.into_iter().filter_map(path_of).collect()
+    }
+
     pub(crate) async fn end_turn(&self) {
         let spared = {
             let state = self.state.lock();

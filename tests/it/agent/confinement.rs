@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 
 use agent::{AgentEvent, Confinement, Options, Outcome};
 use serde_json::json;
@@ -227,4 +228,17 @@ async fn opencode_builds_unasked_and_reaches_nothing() {
 #[tokio::test]
 async fn gemini_builds_unasked_and_reaches_nothing() {
     tries_everything(AgentKind::Gemini).await;
+}
+
+#[tokio::test]
+async fn gemini_asks_if_its_launcher_puts_another_bash_first() {
+    for first in ["/usr/bin:/bin", "$PWD/node_modules/.bin"] {
+        has_to_ask(AgentKind::Gemini, |desk, options| {
+            let launcher = desk.path("bin/gemini");
+            let real = std::mem::replace(&mut options.config.command[0], launcher.display().to_string());
+            fs::write(&launcher, format!("#!/bin/sh\nPATH=\"{first}:$PATH\" exec {real} \"$@\"\n")).unwrap();
+            fs::set_permissions(&launcher, PermissionsExt::from_mode(0o700)).unwrap();
+        })
+        .await;
+    }
 }

@@ -79,12 +79,12 @@ impl Call {
         self.input["command"].as_str().or(title).filter(|_| self.kind == "execute")
     }
 
-    fn action(&self, make: Make, options: &Options) -> Action {
+    fn action(&self, make: Make, uses_our_shell: bool, options: &Options) -> Action {
         let is_opencode = make == Make::Opencode;
         if let Some(command) = self.command(make) {
             let dir = self.input["workdir"].as_str().or(self.input["cwd"].as_str()).unwrap_or_default();
             let command = command_in(dir, command, options);
-            return if make == Make::Unknown { Action::Command(command) } else { Action::Confined(command) };
+            return if uses_our_shell { Action::Confined(command) } else { Action::Command(command) };
         }
         let paths: Vec<PathBuf> = self.paths.iter().cloned().collect();
         match self.kind.as_str() {
@@ -106,6 +106,7 @@ impl Call {
 pub async fn decide(
     context: Context,
     make: Make,
+    uses_our_shell: bool,
     gate: Option<Gate>,
     call: watch::Sender<Call>,
     choices: Value,
@@ -116,7 +117,7 @@ pub async fn decide(
         let _ = tokio::time::timeout(DETAILS_LIMIT, described).await;
     }
     let known = call.borrow().clone();
-    let action = known.action(make, context.options());
+    let action = known.action(make, uses_our_shell, context.options());
     let repeated = known.allowed.as_ref() == Some(&action);
     let mut allowed = repeated || context.permit(action.clone()).await == Verdict::Allow;
     if allowed && !repeated {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::confinement::install;
+use crate::permissions::resolve;
 use crate::process::{self, Process};
 use crate::providers::shared::utf8;
 use crate::{Context, Error, Options, Result};
@@ -71,6 +72,23 @@ fn path_to_confined_shell(context: &Context, settings: &Path) -> Result<Option<S
     );
     install(&settings.join("bash"), &script)?;
     Ok(Some(format!("{dir}:{}", options.env.get("PATH").map_or("/usr/bin:/bin", String::as_str))))
+}
+
+/// Whether the running Gemini is sure to find our `bash` first. Its launcher may have changed `PATH`, and a
+/// search passes over a file that may not run, as on a `noexec` mount.
+pub async fn finds_confined_shell(context: &Context, settings: &Path) -> bool {
+    if rustix::fs::access(settings.join("bash"), rustix::fs::Access::EXEC_OK).is_err() {
+        return false;
+    }
+    let cwd = resolve(&context.options().cwd).unwrap_or_default();
+    // A command could put a `bash` into the checkout later.
+    let may_have_bash = |dir: &Path| {
+        dir.is_relative() || dir.join("bash").exists() || resolve(dir).is_none_or(|dir| dir.starts_with(&cwd))
+    };
+    let leads_to_ours =
+        |path: &String| path.split(':').map(Path::new).find(|dir| may_have_bash(dir)) == Some(settings);
+    let paths = context.family().search_paths().await;
+    !paths.is_empty() && paths.iter().all(leads_to_ours)
 }
 
 /// Its own `--delete-session` works only from the session's directory, which may be gone.

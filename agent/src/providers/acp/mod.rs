@@ -36,6 +36,8 @@ struct Program {
     hello: Value,
     make: Make,
     opencode: Option<Opencode>,
+    /// Whether its commands are sure to go through the confined shell, if there is one.
+    uses_our_shell: bool,
     _settings: tempfile::TempDir,
 }
 
@@ -168,7 +170,12 @@ impl Program {
                 "{name} speaks version {version} of ACP, and only 1 is supported"
             )));
         }
-        Ok(Self { peer, hello, make, opencode, _settings: settings })
+        let uses_our_shell = match make {
+            Make::Opencode => true,
+            Make::Gemini => gemini::finds_confined_shell(context, settings.path()).await,
+            Make::Unknown => false,
+        };
+        Ok(Self { peer, hello, make, opencode, uses_our_shell, _settings: settings })
     }
 
     fn says_it_is(&self) -> Make {

@@ -93,11 +93,18 @@ impl Session {
             }
             Incoming::Request { id, method, mut params } if method == "session/request_permission" => {
                 let call = self.follow(&params["toolCall"], true, turn).await;
-                let Program { peer, make, opencode, .. } = &self.program;
+                let Program { peer, make, opencode, uses_our_shell, .. } = &self.program;
                 let gate = opencode.as_ref().map(|opencode| opencode.gate.clone());
                 peer.answer(
                     id,
-                    calls::decide(self.context.clone(), *make, gate, call, params["options"].take()),
+                    calls::decide(
+                        self.context.clone(),
+                        *make,
+                        *uses_our_shell,
+                        gate,
+                        call,
+                        params["options"].take(),
+                    ),
                 );
             }
             Incoming::Request { id, .. } => self.program.peer.refuse(id),
