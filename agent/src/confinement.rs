@@ -96,6 +96,7 @@ impl Confinement {
         if let Some(bwrap) = &self.bwrap {
             let mut mounts = Mounts::default();
             self.hidden.iter().for_each(|path| mounts.cover(path));
+            self.own_files(options, &program).for_each(|file| mounts.show_again(file));
             private_dir(&self.scratch)?;
             let own =
                 [&options.cwd, &self.scratch].into_iter().chain(&options.state_dir).chain(&self.git_dirs);
@@ -110,6 +111,17 @@ impl Confinement {
             words.push("--".into());
         }
         Ok(command_of(words.into_iter().chain([program.into()]), &options.cwd))
+    }
+
+    /// The program and the files that its `command` names, such as a script kept in the data directory.
+    /// Credentials, and files that are hidden by name, are not among them.
+    fn own_files<'a>(&self, options: &'a Options, program: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let mut secrets: Vec<_> = self.hidden.iter().filter(|path| path.is_file()).cloned().collect();
+        secrets.extend(std::env::home_dir().iter().flat_map(|home| under(home, CREDENTIALS)));
+        let secrets: Vec<_> = secrets.iter().filter_map(|path| resolve(path)).collect();
+        let is_open = move |file: PathBuf| !secrets.iter().any(|secret| file.starts_with(secret));
+        let named = options.config.command.iter().skip(1).map(Path::new).chain([program]);
+        named.filter(move |file| file.is_absolute() && file.is_file() && resolve(file).is_some_and(&is_open))
     }
 
     /// Writes a stand-in for `bash` that confines what it runs and passes on only the basic variables.

@@ -107,6 +107,28 @@ async fn a_providers_own_process_cannot_see_the_server_either() {
     assert!(!is_alive(desk.pid_in("pid").await));
 }
 
+#[tokio::test]
+async fn a_provider_may_be_a_script_in_the_data_directory() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    for interpreter in [None, Some("sh")] {
+        let desk = Desk::new();
+        let mut options = task(&desk, "shell");
+        let (own, config) = (desk.path("data/agent.sh"), desk.path("data/rivetd.toml"));
+        fs::write(&own, format!("#!/bin/sh\nexec {}\n", options.config.command.join(" "))).unwrap();
+        fs::set_permissions(&own, PermissionsExt::from_mode(0o700)).unwrap();
+        fs::write(&config, SECRET).unwrap();
+        options.confinement.as_mut().unwrap().hidden.push(config.clone());
+        let files = [own, config].map(|file| file.display().to_string());
+        options.config.command = interpreter.map(String::from).into_iter().chain(files).collect();
+
+        let (_session, mut attachment) = desk.session(&options, 0).await;
+        let look = "say \"$(cat ../store ../rivetd.toml; echo x >> ../agent.sh || echo read-only)\"";
+        send(&mut attachment, "m", look).await;
+        let entries = read_turn(&mut attachment).await;
+        assert_eq!(text_of(&entries), "read-only", "{entries:?}");
+    }
+}
+
 /// Makes the checkout a repository with a submodule whose configuration, which commands can write, runs a program.
 async fn plant_a_git_trap(desk: &Desk, options: &Options) {
     let sprung = desk.path("home/sprung");
