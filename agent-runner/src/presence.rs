@@ -62,6 +62,7 @@ impl Worker {
         let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
         Heartbeat {
             providers: self.providers.borrow().clone().unwrap_or_default(),
+            default_provider: self.config.agents.default_provider.as_ref().and_then(|name| name.parse().ok()),
             max_runs: count(self.config.max_runs),
             runs: count(self.slots.demand()),
             confined: self.config.confine && Confinement::check().is_ok(),

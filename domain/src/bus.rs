@@ -57,8 +57,11 @@ calls! {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// Installed and logged in. The first is the worker's default.
+    /// Installed and logged in. Without a `default_provider`, the first is the worker's default.
     pub providers: Vec<Name>,
+    /// The one that its operator chose, ready or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_provider: Option<Name>,
     pub max_runs: u32,
     /// Runs that hold a slot or wait for one.
     pub runs: u32,

@@ -67,7 +67,9 @@ pub(crate) async fn place(
             .collect();
     }
     let chosen = fit.first().map(|&(worker, provider, _)| (worker, provider));
-    chosen.ok_or_else(|| unavailable(provider, fleet.iter().map(|(.., presence)| presence)))
+    let wanted =
+        provider.or_else(|| fleet.iter().find_map(|(.., presence)| presence.heartbeat.default_provider));
+    chosen.ok_or_else(|| unavailable(wanted, fleet.iter().map(|(.., presence)| presence)))
 }
 
 /// Counted in the log, since a burst of tasks comes faster than heartbeats.
@@ -108,7 +110,9 @@ pub(super) fn revoked(worker: WorkerId) -> Failure {
     Failure::new(Code::WorkerOffline, format!("worker {worker} has been revoked")).hint("Start a new task.")
 }
 
+/// No other agent stands in for a default that is not ready: the code would go to a model that nobody chose.
 fn ready(presence: &Presence, wanted: Option<Name>) -> Option<Name> {
+    let wanted = wanted.or(presence.heartbeat.default_provider);
     presence.heartbeat.providers.iter().copied().find(|&name| wanted.is_none_or(|wanted| wanted == name))
 }
 

@@ -152,3 +152,12 @@ async fn streamed_text_is_gathered_and_tool_output_condensed() {
     assert_eq!([tools[0], tools[3]], ["Bash seq 5000", "→ failed: no"]);
     assert!(tools[1].starts_with("→ 1\n2\n") && tools[1].ends_with("\n5000") && tools[1].len() < 1100);
 }
+
+#[tokio::test]
+async fn no_other_agent_stands_in_for_a_default_that_is_not_ready() {
+    let shop = Scenario::with("worker.default_provider = 'claude'", &[]).await;
+    let mut arguments = json!({ "repoId": shop.repo, "prompt": "say hello", "clientRequestId": "first" });
+    shop.client.refused("create_task", arguments.clone(), "provider_unavailable").await;
+    arguments["provider"] = json!("shell");
+    shop.client.call("create_task", arguments).await;
+}
