@@ -1,9 +1,11 @@
 //! The queue, messages, prompts, cancel and archive.
 
+use std::fs;
+
 use serde_json::json;
 use testkit::{Scenario, TaskRef, eventually, unique};
 
-use super::{Tasks, assert_has, text};
+use super::{Tasks, assert_has, text, until_exists};
 
 /// Waits for the task's open prompt, and answers it with these options of `task answer`.
 async fn answer(shop: &Scenario, task: &TaskRef, question: &str, options: &[&str]) {
@@ -160,4 +162,19 @@ async fn no_other_agent_stands_in_for_a_default_that_is_not_ready() {
     shop.client.refused("create_task", arguments.clone(), "provider_unavailable").await;
     arguments["provider"] = json!("shell");
     shop.client.call("create_task", arguments).await;
+}
+
+#[tokio::test]
+async fn claude_code_keeps_the_cloud_that_the_workers_environment_chose() {
+    let mut rivetd = testkit::Rivetd::default();
+    let (claude, seen) = (rivetd.root().join("claude"), rivetd.root().join("seen"));
+    fs::write(&claude, format!("env > {0}.$$; mv {0}.$$ {0}", seen.display())).unwrap();
+    rivetd.configure(&format!("providers.claude.command = ['sh', {claude:?}]"));
+    rivetd
+        .env
+        .extend(["CLAUDE_CODE_USE_BEDROCK", "AWS_SECRET_ACCESS_KEY"].map(|name| (name.into(), "1".into())));
+    rivetd.start().await;
+    until_exists(&seen).await;
+    let seen = fs::read_to_string(seen).unwrap();
+    assert!(seen.contains("CLAUDE_CODE_USE_BEDROCK=1") && !seen.contains("AWS_SECRET"), "{seen}");
 }

@@ -42,7 +42,21 @@ struct Saved {
 #[async_trait]
 impl Provider for Claude {
     fn env_prefixes(&self) -> &'static [&'static str] {
-        &["ANTHROPIC_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_DISABLE_", "DISABLE_"]
+        &[
+            "ANTHROPIC_",
+            "CLAUDE_CONFIG_DIR",
+            "CLAUDE_CODE_OAUTH_TOKEN",
+            "CLAUDE_CODE_DISABLE_",
+            "DISABLE_",
+            // These choose a cloud's endpoint. Without them it would turn to Anthropic's, with any login that it finds.
+            "CLAUDE_CODE_USE_",
+            "CLAUDE_CODE_SKIP_",
+            "AWS_REGION",
+            "AWS_PROFILE",
+            "AWS_BEARER_TOKEN_BEDROCK",
+            "CLOUD_ML_REGION",
+            "VERTEX_REGION_",
+        ]
     }
 
     async fn probe(&self, options: &Options) -> Readiness {
