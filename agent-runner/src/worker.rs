@@ -176,11 +176,7 @@ impl Worker {
         worktree: &Worktree,
         network: bool,
     ) -> Result<Options, Failure> {
-        let settings = &self.config.agents;
-        // A name in the log is in lower case, and one in the configuration need not be.
-        let configured = settings.providers.keys().find(|name| name.eq_ignore_ascii_case(provider.as_str()));
-        let options =
-            Options::new(settings, configured.map_or(provider.as_str(), |name| name), worktree.path());
+        let options = Options::new(&self.config.agents, provider.as_str(), worktree.path());
         let mut options =
             options.map_err(|error| Failure::new(Code::ProviderUnavailable, error.to_string()))?;
         options.confinement =

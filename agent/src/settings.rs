@@ -62,7 +62,18 @@ impl Settings {
 
     /// Refuses a provider that could never start, and a default that names none.
     pub fn validate(&self) -> Result<()> {
-        self.providers.keys().chain(&self.default_provider).try_for_each(|name| self.resolve(name).map(drop))
+        self.providers
+            .keys()
+            .chain(&self.default_provider)
+            .try_for_each(|name| self.resolve(&self.spelling(name)).map(drop))
+    }
+
+    /// A provider's name as it is configured, however it was typed.
+    fn spelling(&self, name: &str) -> String {
+        let name = name.trim();
+        let exact = self.providers.get_key_value(name).map(|(known, _)| known);
+        let known = exact.or_else(|| self.providers.keys().find(|known| known.eq_ignore_ascii_case(name)));
+        known.cloned().unwrap_or_else(|| name.to_lowercase())
     }
 
     fn resolve(&self, name: &str) -> Result<(Kind, ProviderConfig)> {
@@ -116,14 +127,15 @@ pub struct Options {
 impl Options {
     /// Options with a clean environment: the basics, and what this provider reads.
     pub fn new(settings: &Settings, provider: &str, cwd: impl Into<PathBuf>) -> Result<Self> {
-        let (kind, config) = settings.resolve(provider)?;
+        let provider = settings.spelling(provider);
+        let (kind, config) = settings.resolve(&provider)?;
         let wanted = providers::of(kind).env_prefixes();
         let mut env: BTreeMap<_, _> = own_env()
             .filter(|(name, _)| is_basic(name) || wanted.iter().any(|p| name.starts_with(p)))
             .collect();
         env.extend(config.env.clone());
         Ok(Self {
-            provider: provider.to_owned(),
+            provider,
             kind,
             model: config.model.clone(),
             config,

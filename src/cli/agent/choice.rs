@@ -49,7 +49,7 @@ impl Choice {
         let last = session.and_then(Session::record);
         let provider = self.provider.as_ref().or(last.as_ref().map(|last| &last.provider));
         let mut options = match provider {
-            Some(name) => Options::new(&place.settings, &name.trim().to_lowercase(), &place.cwd)?,
+            Some(name) => Options::new(&place.settings, name, &place.cwd)?,
             None => self.default_provider(place)?,
         };
         let last_model = last.filter(|last| last.provider == options.provider).and_then(|last| last.model);

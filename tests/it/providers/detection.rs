@@ -73,3 +73,13 @@ async fn opencode_behind_a_script_is_recognised_and_runs_no_plugin_unasked() {
     assert!(turn.ended("error").texts("ask_user")[0].contains(".opencode/plugin"));
     assert_eq!(rig.get("../planted"), None);
 }
+
+#[test]
+fn a_name_finds_its_provider_in_any_letter_case() {
+    let config = "default_provider = 'mine'\nproviders.Mine = { kind = 'rpc', command = ['true'] }";
+    let settings: Settings = toml::from_str(config).unwrap();
+    settings.validate().unwrap();
+    for (typed, name) in [("mine", "Mine"), (" MINE", "Mine"), ("Codex", "codex")] {
+        assert_eq!(agent::Options::new(&settings, typed, "/").unwrap().provider, name);
+    }
+}
