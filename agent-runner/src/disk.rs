@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, ErrorKind, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::Path,
     time::Duration,
 };
@@ -96,8 +96,21 @@ pub fn save(path: &Path, value: &impl Serialize) -> Result<(), Failure> {
 pub fn remove(path: &Path) -> Result<(), Failure> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path).at(path),
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path)
+            .or_else(|_| {
+                open_up(path);
+                fs::remove_dir_all(path)
+            })
+            .at(path),
         _ => fs::remove_file(path).at(path),
+    }
+}
+
+/// Tools such as Go's leave folders that not even their owner may write to.
+fn open_up(folder: &Path) {
+    if fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir()) {
+        _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+        fs::read_dir(folder).into_iter().flatten().flatten().for_each(|entry| open_up(&entry.path()));
     }
 }
 

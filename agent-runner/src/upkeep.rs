@@ -221,21 +221,7 @@ fn used_elsewhere(worktree: &Worktree, branch: &str) -> bool {
     heads.any(|head| head.trim_end().strip_prefix("ref: ") == Some(branch))
 }
 
-/// Tools such as Go's leave folders that not even their owner may write to.
 async fn remove_tree(path: &Path) -> Result<(), Failure> {
-    fn open_up(folder: &Path) {
-        if fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir()) {
-            _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
-            fs::read_dir(folder).into_iter().flatten().flatten().for_each(|entry| open_up(&entry.path()));
-        }
-    }
-
     let path = path.to_owned();
-    disk::blocking(move || {
-        disk::remove(&path).or_else(|_| {
-            open_up(&path);
-            disk::remove(&path)
-        })
-    })
-    .await
+    disk::blocking(move || disk::remove(&path)).await
 }

@@ -151,3 +151,11 @@ async fn nothing_that_the_agent_configures_is_run() {
     bench.sh("git status");
     assert!(proof.exists(), "the agent's own git does run them");
 }
+
+#[test]
+fn folders_that_their_owner_may_not_write_to_are_removed() {
+    let dir = tempfile::tempdir().unwrap();
+    sh(dir.path(), "mkdir -p cache/module; touch cache/module/file; chmod -R a-w cache");
+    disk::remove(&dir.path().join("cache")).unwrap();
+    assert_eq!(sh(dir.path(), "ls"), "");
+}
