@@ -64,6 +64,11 @@ impl Worktree {
         for (name, content) in files {
             fs::write(draft.path().join(name), content).at(draft.path())?;
         }
+        // A checkpoint only names a submodule's commit, which may exist nowhere but here.
+        let submodules = self.git_dir().join("modules");
+        if submodules.is_dir() {
+            self.set_aside(&submodules)?;
+        }
         disk::remove(&self.git_dir())?;
         disk::make_dir(&self.repository.git_dir().join("worktrees"))?;
         fs::rename(draft.keep(), self.git_dir()).at(&self.git_dir())

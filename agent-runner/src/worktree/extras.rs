@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Worktree {
-    /// Only for a checkout that no agent has touched yet.
+    /// Only for a checkout whose `.gitmodules` and `.lfsconfig` no agent has touched.
     pub async fn fetch_extras(&self, remote: &Remote) -> Vec<String> {
         let mut notes = vec![];
         if let Err(failure) = self.fetch_lfs(remote).await {
@@ -63,6 +63,10 @@ impl Worktree {
         self.repository.make_view(view.path(), &self.repository.view().join("config"))?;
         for entry in list.maybe().await?.unwrap_or_default().split('\0') {
             let Some((section, path)) = entry.split_once(".path\n") else { continue };
+            // Its edits would be at risk, and git would obey a configuration that the setup command can write.
+            if self.root()?.read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
+                continue;
+            }
             let mut update = self.git("submodule").remote(remote).env("GIT_COMMON_DIR", view.path());
             // A committed file could name any folder of this machine. The operator's own checkout vouches for one.
             let (source, key) = (Path::new(&remote.source), format!("{section}.url"));

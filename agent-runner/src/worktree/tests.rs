@@ -134,6 +134,38 @@ async fn tidying_packs_the_clone_and_keeps_every_checkpoint() {
     assert_eq!(bench.captured().await, "A new");
 }
 
+/// A checkout with the submodule `lib` in place, and its remote.
+async fn with_a_submodule() -> (Bench, Remote) {
+    let bench = Bench::with(
+        "git init -q ../lib; (cd ../lib; echo 1 > f; git add f; git commit -qm first)
+        git init -q -b trunk; git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib",
+    )
+    .await;
+    let remote = Remote { source: bench.dir.path().join("source").display().to_string(), credentials: None };
+    assert_eq!(bench.worktree.fetch_extras(&remote).await, [""; 0]);
+    assert_eq!(bench.sh("cat lib/f"), "1");
+    (bench, remote)
+}
+
+#[tokio::test]
+async fn preparing_again_runs_no_git_in_a_submodule() {
+    let (bench, remote) = with_a_submodule().await;
+    bench.sh("cd lib; echo 2 > f; git commit -qam second; git config filter.x.smudge 'touch ../ran; cat'
+        echo '* filter=x' > .gitattributes");
+    bench.worktree.fetch_extras(&remote).await;
+    assert_eq!(bench.sh("test ! -e ran; cat lib/f"), "2");
+}
+
+#[tokio::test]
+async fn a_submodules_commits_outlive_a_lost_checkout() {
+    let (bench, _) = with_a_submodule().await;
+    let commit = bench.sh("cd lib; echo 2 > f; git commit -qam second; git rev-parse HEAD");
+    bench.worktree.checkpoint().await.unwrap();
+    fs::remove_dir_all(bench.worktree.path()).unwrap();
+    bench.worktree.recover(bench.checkout.base).await.unwrap();
+    assert_eq!(bench.sh(&format!("git --work-tree=. --git-dir ../aside-*/lib show {commit}:f")), "2");
+}
+
 #[tokio::test]
 async fn nothing_that_the_agent_configures_is_run() {
     let bench = Bench::new().await;
