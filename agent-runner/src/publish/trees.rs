@@ -121,7 +121,9 @@ pub fn obstacle(root: &Path, changes: &[Change]) -> Option<PathBuf> {
     let removed = changes.iter().filter(|change| absent(&change.new)).map(|change| Path::new(&change.path));
     let removed = BTreeSet::from_iter(removed);
     let is_submodule = |side: &str| side.starts_with("160000");
-    let mut added = changes.iter().filter(|change| absent(&change.old) && !is_submodule(&change.new));
+    // No tree has a submodule's files either, and git deletes them all to put a file in its place.
+    let is_new = |change: &&Change| absent(&change.old) || is_submodule(&change.old) && !absent(&change.new);
+    let mut added = changes.iter().filter(is_new).filter(|change| !is_submodule(&change.new));
     added.find_map(|change| {
         // From the top down, so that no link is followed.
         let mut path = PathBuf::new();
@@ -142,4 +144,22 @@ fn survivor(root: &Path, path: PathBuf, removed: &BTreeSet<&Path>) -> Option<Pat
     }
     let mut entries = fs::read_dir(root.join(&path)).ok()?.flatten();
     entries.find_map(|entry| survivor(root, path.join(entry.file_name()), removed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_submodule_is_in_the_way_of_a_file_unless_it_is_empty() {
+        let root = tempfile::tempdir().unwrap();
+        let becomes = |new: &str| {
+            obstacle(root.path(), &[Change { path: "lib".into(), old: "160000 a".into(), new: new.into() }])
+        };
+        fs::create_dir(root.path().join("lib")).unwrap();
+        assert_eq!(becomes("100644 b"), None);
+        fs::write(root.path().join("lib/work"), "").unwrap();
+        assert_eq!(["100644 b", "120000 b"].map(becomes), [Some("lib/work".into()), Some("lib/work".into())]);
+        assert_eq!(["160000 b", "000000 0"].map(becomes), [None, None]);
+    }
 }
