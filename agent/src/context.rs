@@ -57,11 +57,6 @@ impl Context {
         &self.0.options
     }
 
-    /// A variable of the provider's environment, unless it is empty.
-    pub fn env(&self, name: &str) -> Option<&str> {
-        self.options().env.get(name).map(String::as_str).filter(|value| !value.is_empty())
-    }
-
     /// What was last given to [`remember`](Self::remember), in this process or an earlier one.
     pub fn resume(&self) -> Option<Value> {
         self.0.state.lock().resume.clone()

@@ -16,6 +16,7 @@ pub use endpoint::Endpoint;
 use super::clip::clip;
 use super::history::{Call, Message};
 use super::tools::Tool;
+use crate::providers::jsonrpc::text;
 use crate::{Context, Error, Result, Usage};
 
 const RETRIES: u32 = 5;
@@ -233,10 +234,6 @@ impl DraftCall {
 /// A call's input as servers want it back: an object, even if the model wrote none.
 fn as_object(input: &Value) -> Value {
     Value::Object(input.as_object().cloned().unwrap_or_default())
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]
