@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use commands::{
-    App,
+    App, Caller,
     admin::{organizations, repos, sign_in, tokens},
     workers,
 };
@@ -38,14 +38,21 @@ pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: Socke
     if context.out.json {
         context.out.show(&serde_json::json!({ "url": url, "mcpUrl": mcp_url }), String::new)?;
     }
+    // It has said that it is up, so a database that fails now must not end it.
+    if let Err(error) = advise(context, &operator, &mcp_url).await {
+        tracing::warn!(%error, "could not tell what is left to set up");
+    }
+    Ok(())
+}
 
-    if repos::usable(&operator).await?.is_empty() {
+async fn advise(context: &Context, operator: &Caller, mcp_url: &str) -> Result<()> {
+    if repos::usable(operator).await?.is_empty() {
         tell(
             context,
             format!("It has no repository yet. Add one with: {} repo add PATH_OR_URL", context.program()),
         );
     }
-    let fleet = workers::list(&operator).await?.workers;
+    let fleet = workers::list(operator).await?.workers;
     if fleet.iter().any(|worker| worker.online) && fleet.iter().all(|worker| worker.providers.is_empty()) {
         tell(
             context,
@@ -64,16 +71,13 @@ pub async fn announce(context: &Context, app: &App, org: OrgId, mut bound: Socke
             scopes: [Scope::TasksRead, Scope::TasksWrite, Scope::GitWrite].into(),
             ..Grant::default()
         };
-        let made = tokens::create(&operator, operator.user, "first start", grant).await?;
+        let made = tokens::create(operator, operator.user, "first start", grant).await?;
         eprintln!(
             "\nYour token, shown this once:\n\n  {}\n\n{}",
             made.token,
-            connect_commands(&mcp_url, &made.token)
+            connect_commands(mcp_url, &made.token)
         );
-        eprintln!(
-            "To open the console, signed in:\n\n  {}\n",
-            sign_in::link(&operator, operator.user).await?
-        );
+        eprintln!("To open the console, signed in:\n\n  {}\n", sign_in::link(operator, operator.user).await?);
     } else {
         tell(context, format!("To sign in to the console, run: {} member login-link", context.program()));
         tell(
