@@ -181,7 +181,10 @@ impl Rivetd {
     }
 
     fn announcement(&self) -> Option<Value> {
-        serde_json::from_slice(&fs::read(self.root().join("serve.json")).unwrap()).ok()
+        let printed: Value =
+            serde_json::from_slice(&fs::read(self.root().join("serve.json")).unwrap()).ok()?;
+        // One that could not start prints its error there.
+        printed.get("code").is_none().then_some(printed)
     }
 
     pub fn is_running(&self) -> bool {
