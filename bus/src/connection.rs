@@ -56,7 +56,9 @@ impl Nats {
         let client = match options.clone().connect(&servers).await {
             Ok(client) => client,
             Err(error) => match error.kind() {
-                ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut => {
+                ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut
+                    if !is_tls_refusal(&error) =>
+                {
                     options.retry_on_initial_connect().connect(&servers).await.map_err(unavailable)?
                 }
                 ConnectErrorKind::AuthorizationViolation => return Err(refused(worker.is_some())),
@@ -86,6 +88,12 @@ impl Nats {
     pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber> {
         self.client.subscribe(subject).await.map_err(unavailable)
     }
+}
+
+/// The client files a certificate that either side does not trust under I/O errors.
+fn is_tls_refusal(error: &dyn std::error::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::InvalidData)
 }
 
 /// Warns once for each outage.
