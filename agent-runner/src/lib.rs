@@ -13,6 +13,8 @@
 pub mod chat;
 pub mod disk;
 mod dispatch;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 pub mod git;
 mod presence;
 mod publish;

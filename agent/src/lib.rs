@@ -9,6 +9,8 @@ mod context;
 mod error;
 pub mod files;
 pub mod front;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 pub mod lines;
 mod permissions;
 pub mod process;

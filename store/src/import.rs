@@ -38,7 +38,7 @@ pub fn verify_export(
         match (entry, &mut verifier) {
             (Ok(entry), Some(verifier)) => verifier.check_entry(&entry),
             (Ok(entry), None) => verifier.insert(Verifier::new(&entry.org, checkpoint)?).check_entry(&entry),
-            (Err(Error::Invalid(why)), Some(verifier)) => verifier.fault(verifier.tip.position + 1, why),
+            (Err(Error::Invalid(why)), Some(verifier)) => verifier.fault(verifier.next_position(), why),
             (Err(Error::Invalid(reason)), None) => {
                 return Ok(Verdict { ok: false, events: 0, fault: Some(Fault { position: 1, reason }) });
             }

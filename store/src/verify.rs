@@ -141,7 +141,7 @@ impl Verifier {
         let event = &record.event;
         let stream = self.key(&event.stream);
         let previous_revision = self.revisions.insert(stream, event.revision).unwrap_or(0);
-        let position = self.tip.position.saturating_add(1);
+        let position = self.next_position();
         let has_text = event.text.is_some() || record.salt.is_some();
 
         if event.position != position {
@@ -183,9 +183,14 @@ impl Verifier {
 
     pub fn check_entry(&mut self, entry: &Entry) {
         if entry.org != self.tip.org {
-            self.fault(self.tip.position + 1, format!("the event is of another organisation, {}", entry.org));
+            self.fault(self.next_position(), format!("the event is of another organisation, {}", entry.org));
         }
         self.check(&entry.record);
+    }
+
+    /// A damaged export can claim any position.
+    pub fn next_position(&self) -> u64 {
+        self.tip.position.saturating_add(1)
     }
 
     pub fn lacks_text(&self) -> bool {
@@ -212,10 +217,7 @@ impl Verifier {
         if let Some(reached) = self.checkpoint.as_ref().map(|checkpoint| checkpoint.position)
             && reached > self.tip.position
         {
-            self.fault(
-                self.tip.position + 1,
-                format!("the tail was cut off: the checkpoint is at {reached}"),
-            );
+            self.fault(self.next_position(), format!("the tail was cut off: the checkpoint is at {reached}"));
         }
         if let Some(&position) = self.unaccounted.values().min() {
             self.fault(position, "the event's text was removed, and no erasure accounts for it");

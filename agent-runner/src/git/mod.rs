@@ -4,7 +4,7 @@
 //! is ended, with all that it started, when its future is dropped or it stays silent for too long.
 
 pub(crate) mod refs;
-mod remote;
+pub(crate) mod remote;
 
 use std::{
     env,

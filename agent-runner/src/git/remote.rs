@@ -215,7 +215,7 @@ async fn local_default(top: &str) -> Result<Option<String>, Failure> {
     Ok(tips.get(usual(&tips).unwrap_or(0)).map(|tip| tip.branch.clone()))
 }
 
-fn tips(listing: &str) -> impl Iterator<Item = Tip> {
+pub(crate) fn tips(listing: &str) -> impl Iterator<Item = Tip> {
     listing.lines().filter_map(|line| {
         let (commit, branch) = line.split_once("\trefs/heads/")?;
         Some(Tip { branch: branch.into(), commit: commit.parse().ok()? })

@@ -44,7 +44,7 @@ pub(super) async fn tracked(
     parse(&output.stdout, patches, output.cut).ok_or_else(|| git::failed("git diff's output makes no sense"))
 }
 
-fn parse(output: &[u8], patches: bool, cut: bool) -> Option<BTreeMap<OsString, FileChange>> {
+pub(crate) fn parse(output: &[u8], patches: bool, cut: bool) -> Option<BTreeMap<OsString, FileChange>> {
     let end = memchr::memmem::find(output, b"\0\0");
     let (lists, patch) = end.map_or((output, &[][..]), |end| (&output[..=end], &output[end + 2..]));
     let mut sections = sections(patch).peekable();

@@ -5,7 +5,7 @@
 
 mod changes;
 mod create;
-mod diff;
+pub(crate) mod diff;
 mod extras;
 mod files;
 mod include;

@@ -4,6 +4,8 @@ mod acp;
 mod builtin;
 mod claude;
 mod codex;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod jsonrpc;
 mod rpc;
 mod shared;

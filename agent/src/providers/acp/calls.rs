@@ -79,7 +79,7 @@ impl Call {
         self.input["command"].as_str().or(title).filter(|_| self.kind == "execute")
     }
 
-    fn action(&self, make: Make, uses_our_shell: bool, options: &Options) -> Action {
+    pub fn action(&self, make: Make, uses_our_shell: bool, options: &Options) -> Action {
         let is_opencode = make == Make::Opencode;
         if let Some(command) = self.command(make) {
             let dir = self.input["workdir"].as_str().or(self.input["cwd"].as_str()).unwrap_or_default();

@@ -3,7 +3,7 @@
 //! The protocol leaves it to the agent what it asks about. For the two that we know, `opencode.rs` and `gemini.rs`
 //! hold the settings that make them ask about everything that our rules decide.
 
-mod calls;
+pub(super) mod calls;
 mod gate;
 mod gemini;
 mod opencode;
@@ -24,7 +24,7 @@ use turn::Session;
 pub struct Acp;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Make {
+pub(super) enum Make {
     Opencode,
     Gemini,
     Unknown,

@@ -3,7 +3,7 @@
 mod clip;
 mod compaction;
 mod history;
-mod model;
+pub(super) mod model;
 mod tools;
 
 use async_trait::async_trait;

@@ -1,6 +1,6 @@
 //! Claude Code, over its stream-json interface.
 
-mod turn;
+pub(super) mod turn;
 
 use std::path::PathBuf;
 

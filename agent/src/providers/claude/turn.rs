@@ -25,7 +25,7 @@ struct Turn {
     model: Option<String>,
 }
 
-pub async fn run(claude: &mut Running, text: String, steering: &Steering) -> Result<Ending> {
+pub(super) async fn run(claude: &mut Running, text: String, steering: &Steering) -> Result<Ending> {
     let Running { context, process, shell, session } = claude;
     let mut turn = Turn::default();
     process.send(&turn.message(text));
@@ -145,8 +145,10 @@ pub fn failure(result: &Value) -> String {
 }
 
 /// The totals in a `result` carry over turns and resumes, so only what is new since the last one is counted.
-fn usage(result: &Value) -> Usage {
-    let sum = |of: &Value, names: &[&str]| names.iter().filter_map(|name| of[name].as_u64()).sum();
+pub fn usage(result: &Value) -> Usage {
+    let sum = |of: &Value, names: &[&str]| {
+        names.iter().filter_map(|name| of[name].as_u64()).fold(0, u64::saturating_add)
+    };
     let Some(models) = result["model_usage_since_last_result"].as_object() else {
         let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
         let (input_tokens, output_tokens) =
@@ -164,7 +166,7 @@ fn usage(result: &Value) -> Usage {
     })
 }
 
-fn tool_event(block: &Value) -> Option<AgentEvent> {
+pub fn tool_event(block: &Value) -> Option<AgentEvent> {
     let field = |name| text_at(block, name).to_owned();
     match text_at(block, "type") {
         "tool_use" => {
@@ -194,6 +196,7 @@ async fn respond(
     let mut input = request["input"].take();
     let mut action = action(text_at(&request, "tool_name"), &input);
     if let (Action::Command(command), Some(shell)) = (&action, shell)
+        && input.is_object()
         && let Ok(wrapped) = shlex::try_join([&shell.to_string_lossy(), "-c", "--", command])
     {
         // What is approved is the wrapped command, so there is no way for it to run bare.
@@ -218,7 +221,7 @@ async fn respond(
     json!({"type": "control_response", "response": {"subtype": "success", "request_id": id, "response": response}})
 }
 
-fn action(tool: &str, input: &Value) -> Action {
+pub fn action(tool: &str, input: &Value) -> Action {
     let path = ["file_path", "notebook_path", "path"].into_iter().find_map(|name| input[name].as_str());
     // Claude trims a path and expands `~` before it opens it.
     let path = match path.unwrap_or(".").trim() {

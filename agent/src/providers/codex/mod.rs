@@ -1,7 +1,7 @@
 //! OpenAI's Codex, through `codex app-server`.
 
 mod home;
-mod items;
+pub(super) mod items;
 mod setup;
 mod turn;
 

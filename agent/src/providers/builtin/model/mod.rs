@@ -236,6 +236,17 @@ fn as_object(input: &Value) -> Value {
     Value::Object(input.as_object().cloned().unwrap_or_default())
 }
 
+/// The text and calls that each dialect makes of these events.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn read_in_each_dialect(events: &[Value]) -> [(String, Vec<Call>); 2] {
+    [&anthropic::Anthropic as &dyn Dialect, &openai::OpenAi].map(|dialect| {
+        let mut draft = Draft::default();
+        events.iter().for_each(|event| dialect.read(event, &mut draft));
+        let Reply { text, calls, .. } = draft.finish(Stop::Finished);
+        (text, calls)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
