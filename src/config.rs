@@ -83,7 +83,7 @@ impl Config {
             let line = error
                 .span()
                 .map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            anyhow::anyhow!("line {line}: {}", error.message())
+            anyhow::anyhow!("line {line}: {}", without_value(error.message()))
         };
         let mut config: Self = toml::from_str(text).map_err(located)?;
         let mut table: Table = toml::from_str(text).map_err(located)?;
@@ -112,6 +112,14 @@ impl Config {
             permissions: self.permissions.clone(),
             default_provider: self.worker.default_provider.as_ref().map(|name| name.trim().to_lowercase()),
         }
+    }
+}
+
+/// A key in the wrong place, as in `env = "KEY=..."`, would be quoted in the complaint about its type.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, expected)) => format!("expected {expected}, not a string"),
+        None => message.into(),
     }
 }
 

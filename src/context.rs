@@ -1,7 +1,8 @@
 //! The options that every command takes, and opening what they name.
 
 use std::{
-    os::unix::fs::DirBuilderExt,
+    fs::Permissions,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -105,9 +106,25 @@ impl Context {
         shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| "rivetd".into())
     }
 
+    /// Makes the data directory, and keeps others out of what a `mkdir` or a copy has left open to them.
+    pub fn secure_data(&self) -> Result<()> {
+        private_dir(&self.data)?;
+        let mut paths = vec![self.data.clone()];
+        paths.extend(["rivetd.toml", "serve.lock", "workers"].map(|name| self.data.join(name)));
+        paths.extend(self.database_files());
+        paths.iter().for_each(|path| shut_others_out(path));
+        Ok(())
+    }
+
+    /// None if the log is on PostgreSQL.
+    pub fn database_files(&self) -> Vec<PathBuf> {
+        let Location::Sqlite(file) = &self.location else { return vec![] };
+        ["", "-wal", "-shm"].map(|suffix| format!("{}{suffix}", file.display()).into()).into()
+    }
+
     /// Opens the store as it is, even if it is empty.
     pub async fn store(&self) -> Result<Store> {
-        private_dir(&self.data)?;
+        self.secure_data()?;
         Ok(Store::open(self.location.clone(), projections::projectors()).await?)
     }
 
@@ -133,6 +150,7 @@ impl Context {
                 linear: integrations::linear::Connections::new(&self.config.linear),
             },
         );
+        app.mint_after_log().await?;
         bus.connect(&app);
         Ok(Opened { app, bus, links })
     }
@@ -159,6 +177,22 @@ fn default_data() -> Option<PathBuf> {
 pub fn private_dir(path: &Path) -> Result<()> {
     let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Leaves alone what is another user's, such as a mounted volume, and what is everyone's, such as `/tmp`.
+fn shut_others_out(path: &Path) {
+    const STICKY: u32 = 0o1000;
+    let Ok(found) = path.metadata() else { return };
+    let mode = found.permissions().mode();
+    let is_ours = std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
+    if is_ours
+        && mode & 0o077 != 0
+        && mode & STICKY == 0
+        && let Err(error) = std::fs::set_permissions(path, Permissions::from_mode(mode & 0o700))
+        && error.kind() != std::io::ErrorKind::ReadOnlyFilesystem
+    {
+        tracing::warn!(%error, "other users can read {}", path.display());
+    }
 }
 
 /// Commits are authored as the member, so the first owner takes the address that git knows them by.

@@ -20,7 +20,6 @@ use commands::{
 use domain::{Failure, OrgId, WorkerId, bus::ServerCall, checkout::CheckoutCall};
 use parking_lot::Mutex;
 use serde_json::Value;
-use store::Location;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::{Context, private_dir};
@@ -41,12 +40,7 @@ pub fn worker_config(context: &Context, dir: PathBuf) -> Result<agent_runner::Co
         private.push(std::path::absolute(file)?);
     }
     private.extend(crate::forges::secret_files(context));
-    if let Location::Sqlite(file) = &context.location
-        && !file.starts_with(&context.data)
-    {
-        private
-            .extend(["", "-wal", "-shm"].map(|suffix| PathBuf::from(format!("{}{suffix}", file.display()))));
-    }
+    private.extend(context.database_files().into_iter().filter(|file| !file.starts_with(&context.data)));
     let nats = &context.config.nats;
     private.extend([&nats.key_file, &nats.credentials_file].into_iter().flatten().cloned());
     Ok(agent_runner::Config {

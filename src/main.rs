@@ -6,6 +6,7 @@ mod config;
 mod context;
 mod forges;
 mod local;
+mod logging;
 mod server;
 
 use std::process::ExitCode;

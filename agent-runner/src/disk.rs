@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::Path,
     time::Duration,
 };
@@ -35,7 +35,7 @@ pub struct Lock(File);
 
 impl Lock {
     pub fn try_take(path: &Path) -> Result<Option<Self>, Failure> {
-        let file = File::options().create(true).append(true).open(path).at(path)?;
+        let file = File::options().create(true).append(true).mode(0o600).open(path).at(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -57,6 +57,14 @@ impl Actor {
         self.find(id).await?.ok_or_else(|| missing::<A>(id))
     }
 
+    /// For lists, which one member's damaged history must not spoil: the id then stands for the address.
+    pub(crate) async fn email_of(&self, user: domain::UserId) -> Result<String> {
+        match self.get::<domain::member::Member>(user).await {
+            Err(failure) if failure.code == domain::Code::Internal => Ok(user.to_string()),
+            member => Ok(member?.email),
+        }
+    }
+
     /// Oldest first. Only for what an operator adds by hand, of which there are few.
     pub async fn all<A: Projected<Id: FromStr>>(&self) -> Result<Vec<(A::Id, A)>> {
         self.select::<A>("ORDER BY key", vec![]).await

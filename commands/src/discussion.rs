@@ -7,7 +7,6 @@ use domain::{
     Aggregate, Code, Failure, TaskId, Time, UserId,
     discussion::{Delivery, Discussion, Event, Standing},
     linear::source::Source,
-    member::Member,
     task::{Refusal, Task},
 };
 use integrations::linear::Linear;
@@ -153,7 +152,7 @@ async fn views(actor: &Actor, task: TaskId, found: Vec<rows::Comment>) -> Result
         let (author, user_id, text) =
             match event.map_err(|error| Failure::new(Code::Internal, error.to_string()))? {
                 Some(Event::CommentPosted { author: Some(user), text, .. }) => {
-                    (actor.get::<Member>(user).await?.email, Some(user), text)
+                    (actor.email_of(user).await?, Some(user), text)
                 }
                 Some(Event::CommentPosted { text, .. }) => ("rivetd".into(), None, text),
                 Some(Event::CommentReceived { text, .. }) => (text.author, None, text.body),

@@ -12,6 +12,7 @@ pub mod fit;
 pub mod history;
 pub mod input;
 pub mod linear;
+mod minting;
 pub mod outbox;
 pub mod pull_requests;
 pub mod reactor;
@@ -25,7 +26,8 @@ pub use actor::Actor;
 pub use app::{App, DEFAULT_ADDRESS, Limits, MCP_PATH, Settings};
 pub use caller::{Caller, Denied};
 use chrono::SubsecRound;
-use domain::{Code, Failure, Id, Time};
+use domain::{Code, Failure, Time};
+pub use minting::mint;
 pub use transaction::{Stream, Tx};
 pub use watch::Watch;
 
@@ -36,10 +38,6 @@ pub fn now() -> Time {
     chrono::Utc::now().trunc_subsecs(3)
 }
 
-pub fn mint<I: Id>() -> I {
-    I::from_uuid(uuid::Uuid::now_v7())
-}
-
 /// Turns the store's errors into what a caller may see.
 pub trait OrFail<T> {
     fn or_fail(self) -> Result<T>;
@@ -48,6 +46,9 @@ pub trait OrFail<T> {
 impl<T> OrFail<T> for store::Result<T> {
     fn or_fail(self) -> Result<T> {
         self.map_err(|error| match error {
+            // Another gateway, or this one once it is upgraded, can serve the call.
+            store::Error::TooNew(_) => Failure::new(Code::Unavailable, error.to_string())
+                .hint("An operator must upgrade this server."),
             store::Error::Unavailable(_) => {
                 Failure::new(Code::Unavailable, error.to_string()).hint("Try again shortly.")
             }

@@ -148,7 +148,7 @@ impl Tx {
             (own, _) => own,
         };
         let metadata = serde_json::to_string(&metadata).expect("metadata is plain data");
-        NewEvent { id: uuid::Uuid::now_v7(), kind, version, time: self.0.now, metadata, data, text }
+        NewEvent { id: crate::minting::next_uuid(), kind, version, time: self.0.now, metadata, data, text }
     }
 }
 

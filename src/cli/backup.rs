@@ -7,7 +7,7 @@ use serde_json::json;
 use store::Store;
 
 use super::out::{progress, spinner};
-use crate::context::{Context, private_dir};
+use crate::context::Context;
 
 /// Copy the SQLite store to a new file, while it is in use
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn backup(Backup { file }: Backup, context: &Context) -> Result<()> {
 pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result<()> {
     let restored = match file {
         Some(file) => {
-            private_dir(&context.data)?;
+            context.secure_data()?;
             let (location, projectors) = (context.location.clone(), projections::projectors());
             let restored = Store::restore(location, &file, projectors, progress("Verifying")).await?;
             // A backup is taken before it is noted, so it does not know of itself.

@@ -18,16 +18,15 @@ mod task;
 pub mod token;
 mod worker;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 pub use out::Out;
-use tracing_subscriber::EnvFilter;
 
 use crate::{
-    context::{Context, Global, LogFormat},
-    server,
+    context::{Context, Global},
+    logging, server,
 };
 
 /// Runs coding agents on your repositories, for MCP clients and for people
@@ -93,7 +92,7 @@ pub fn run() -> ExitCode {
 
 fn start(command: Command, context: &Context) -> Result<ExitCode> {
     let long_running = matches!(command, Command::Serve(_) | Command::Worker(worker::Command::Run(_)));
-    log_to_stderr(if long_running { "warn,rivetd=info" } else { "warn" }, context.log_format);
+    logging::to_stderr(if long_running { "warn,rivetd=info" } else { "warn" }, context.log_format);
     let mut runtime = match long_running {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
@@ -139,17 +138,6 @@ async fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
 fn or_stdin(argument: String) -> Result<String> {
     let text = if argument == "-" { std::io::read_to_string(std::io::stdin())? } else { argument };
     Ok(text.trim_start_matches('\u{feff}').into())
-}
-
-fn log_to_stderr(default: &str, format: LogFormat) {
-    // rmcp warns of every client's mistake, and quotes it. The NATS client would log every try of an outage.
-    let filter = EnvFilter::try_from_env("RIVETD_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("{default},rmcp=off,async_nats=off")));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
-    }
 }
 
 #[cfg(test)]

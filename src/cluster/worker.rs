@@ -39,6 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let (signalled, address) = (stop_signal()?, token.address);
     let nats = Nats::connect(&context.config.nats, Some(&token)).await?;
 
+    context.secure_data()?;
     let mut config = worker_config(context, context.data.join("workers").join(address.worker.as_str()))?;
     config.private.extend(args.token_file);
     let home = lasting_id(&config.dir.join("home"), uuid::Uuid::new_v4)?;

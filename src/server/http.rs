@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use axum::{Router, serve::ListenerExt};
+use axum::Router;
 use commands::App;
 use mcp_gateway::Hosts;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -32,9 +32,5 @@ pub async fn serve(listener: TcpListener, app: App, probes: Router, hosts: Hosts
         .merge(mcp_gateway::forge_webhooks(app.clone()));
     // Signed, and often forwarded under a tunnel's name.
     let router = router.merge(mcp_gateway::linear_webhook(app.clone()));
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let stopping = app.stopping.clone().cancelled_owned();
-    if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(stopping).await {
-        tracing::error!(%error, "the listener failed");
-    }
+    super::connection::serve_all(listener, router, app.stopping.clone()).await;
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use store::Location;
 
-use crate::context::{Context, private_dir};
+use crate::context::Context;
 
 /// The lock, which ends with the process, and the name by which this directory's server holds leases.
 pub fn take(context: &Context, no_worker: bool) -> Result<(Option<File>, String)> {
@@ -18,7 +18,7 @@ pub fn take(context: &Context, no_worker: bool) -> Result<(Option<File>, String)
         // Such a gateway keeps nothing in the directory.
         return Ok((None, fresh_name));
     }
-    private_dir(&context.data)?;
+    context.secure_data()?;
     let path = context.data.join("serve.lock");
     let opened = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(&path);
     let mut file = opened.with_context(|| format!("cannot open {}", path.display()))?;

@@ -1,5 +1,6 @@
 //! `rivetd serve`: the gateway, the reactors and one worker, in one process.
 
+mod connection;
 mod http;
 mod lock;
 mod probes;

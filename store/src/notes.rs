@@ -61,15 +61,17 @@ impl Store {
     }
 
     /// Takes or renews a lease, and says whether `holder` now has it. The database's clock decides.
+    /// One with more than twice `ttl` to run dates from before that clock was set back, and counts as over.
     pub async fn lease(&self, name: &str, holder: &str, ttl: Duration) -> Result<bool> {
         let (name, holder, now) = (fit(name).into_owned(), fit(holder).into_owned(), self.dialect().now());
         let sql = format!(
             "INSERT INTO store_leases (name, holder, expires) VALUES (?, ?, {now} + ?)
              ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
-             WHERE store_leases.holder = excluded.holder OR store_leases.expires <= {now} RETURNING 1"
+             WHERE store_leases.holder = excluded.holder OR store_leases.expires <= {now}
+                OR store_leases.expires - excluded.expires > ? RETURNING 1"
         );
         self.pooled(move |conn| {
-            Ok(conn.number(&sql, &[Cell::Text(&name), Cell::Text(&holder), millis(ttl)])? == 1)
+            Ok(conn.number(&sql, &[Cell::Text(&name), Cell::Text(&holder), millis(ttl), millis(ttl)])? == 1)
         })
         .await
     }

@@ -7,6 +7,7 @@ mod console;
 mod first_run;
 mod gateway;
 mod generated;
+mod hard_cases;
 mod history;
 mod linear;
 mod main_job;

@@ -17,6 +17,7 @@ pub const FILE: &str = "journal.jsonl";
 /// Pieces of text that are ready together share a line, up to this size.
 const MERGED_TEXT: usize = 32 << 10;
 const DIED: &str = "the agent's session died in the middle of a turn";
+const DISK_FULL: &str = "the agent's session ended in the middle of a turn, and no space is left on its disk";
 
 /// An event and its place in the session. `seq` rises from 1, across restarts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,19 +76,19 @@ impl Summary {
     }
 
     /// The events that its last writer still owed.
-    fn loose_ends(&self) -> Vec<AgentEvent> {
+    fn loose_ends(&self, cause: &str) -> Vec<AgentEvent> {
         let withdrawn = |p: &Prompt| AgentEvent::PromptClosed { id: p.id, key: p.key.clone(), allowed: None };
         let mut events: Vec<_> = self.pending.iter().map(withdrawn).collect();
         events.extend(self.ending.then_some(AgentEvent::TurnEnded));
         if self.unanswered.is_some() {
             let turn = TurnOutcome {
                 outcome: Outcome::Error,
-                message: DIED.into(),
+                message: cause.into(),
                 usage: Usage::default(),
                 last_message: self.unanswered.clone(),
             };
             events.extend([
-                AgentEvent::Error { text: DIED.into() },
+                AgentEvent::Error { text: cause.into() },
                 AgentEvent::TurnOutcome(turn),
                 AgentEvent::TurnEnded,
             ]);
@@ -115,7 +116,7 @@ impl Journal {
         }
         let recover = move || {
             journal.load().doing(|| format!("cannot read {}", path.display()))?;
-            let mut owed = journal.summary.loose_ends();
+            let mut owed = journal.summary.loose_ends(journal.cause_of_death());
             if !owed.is_empty() {
                 // A power cut can take lines that a client has already seen. Their numbers must not be used again.
                 journal.summary.last_seq = journal.summary.last_seq.max(seen);
@@ -124,6 +125,16 @@ impl Journal {
             Ok(Some(journal))
         };
         tokio::task::spawn_blocking(recover).await.map_err(Error::new)?
+    }
+
+    /// A session that ran out of space had nowhere to write that down.
+    fn cause_of_death(&self) -> &'static str {
+        match rustix::fs::fstatvfs(&self.file) {
+            Ok(disk) if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20 => {
+                DISK_FULL
+            }
+            _ => DIED,
+        }
     }
 
     /// Records that the session's processes are gone. If that fails, they are only looked for once more.

@@ -135,7 +135,7 @@ impl Session {
     pub async fn stop(&self) -> Result<bool> {
         if self.dir.is_dir() {
             // A full disk must not keep a session from being stopped.
-            let _ = std::fs::write(self.stop_marker(), "");
+            let _ = private_file(&self.stop_marker());
         }
         let stream = self.connect().await;
         let ran = stream.is_some();

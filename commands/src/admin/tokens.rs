@@ -104,7 +104,7 @@ async fn view(caller: &Caller, id: TokenId, token: Token) -> Result<TokenView> {
         Err(_) => TokenStatus::Expired,
     };
     let Token { name, user, scopes, service, created_at, expires_at, .. } = token;
-    let email = caller.get::<Member>(user).await?.email;
+    let email = caller.email_of(user).await?;
     let last_used_at = caller.view(id.as_str()).await?.map(|TokenUse(at)| at);
     Ok(TokenView {
         id,

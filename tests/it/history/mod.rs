@@ -48,7 +48,7 @@ async fn sqlite_shop() -> Scenario {
 }
 
 /// Runs SQL behind rivetd's back, and gives the first column of the first row, if any.
-fn sql(rivetd: &Rivetd, sql: &str) -> String {
+pub fn sql(rivetd: &Rivetd, sql: &str) -> String {
     if let Some(database) = &rivetd.database {
         return database.sql(sql).trim().into();
     }
