@@ -52,7 +52,7 @@ macro_rules! word {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_str($crate::values::Parser(std::marker::PhantomData))
             }
         }
 
@@ -69,8 +69,27 @@ macro_rules! word {
 }
 pub(crate) use word;
 
+/// Reads a word where it lies. Every row and event has several, and none needs a `String`.
+pub(crate) struct Parser<T>(pub std::marker::PhantomData<T>);
+
+impl<T: std::str::FromStr<Err = crate::Failure>> serde::de::Visitor<'_> for Parser<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+/// Ids are random, so a branch for each character would often be mispredicted.
+#[inline]
 pub(crate) fn made_of(word: &str, marks: &str) -> bool {
-    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    let fits =
+        |byte: u8| marks.bytes().fold(byte.is_ascii_alphanumeric(), |fits, mark| fits | (mark == byte));
+    word.bytes().fold(!word.is_empty(), |all, byte| all & fits(byte))
 }
 
 fn hexadecimal(word: &str) -> bool {
