@@ -240,8 +240,25 @@ fn read_checkpoint(file: Option<PathBuf>) -> Result<Option<Checkpoint>> {
 
 pub async fn replay(context: &Context) -> Result<()> {
     let store = context.open().await?.app.store.clone();
-    let store::Rebuilt { events, changed } = store.rebuild(progress("Replaying")).await?;
-    store.rebuild_search(progress("Indexing")).await?;
+    // Side by side, under one bar that follows whichever is behind.
+    let bar = std::sync::Arc::new((progress("Replaying"), parking_lot::Mutex::new([0; 2])));
+    let part = |number: usize| {
+        let bar = bar.clone();
+        move |done, total| {
+            let mut parts = bar.1.lock();
+            parts[number] = done;
+            bar.0(parts[0].min(parts[1]), total);
+        }
+    };
+    let (rebuilt, indexed) = tokio::join!(store.rebuild(part(0)), store.rebuild_search(part(1)));
+    drop(bar);
+    let store::Rebuilt { events, changed } = rebuilt?;
+    if changed.is_empty() {
+        indexed?;
+    } else {
+        // The index takes its tags from views, which were wrong when it read them.
+        store.rebuild_search(progress("Indexing")).await?;
+    }
     context.out.show(&json!({ "events": events, "changed": changed }), || match changed[..] {
         [] => format!("Replayed {events} events. Every projection was right already."),
         _ => format!("Replayed {events} events, which corrected: {}.", joined(&changed)),

@@ -1,11 +1,13 @@
 //! Feeding the search index from the log, and taking erased text out of it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{POSITION_BITS, SPAN_BITS, Searchable, span_word, tag_word, words};
+use crate::chain::Record;
 use crate::db::{Action, Bulk, Cell, Conn, Mode, Type};
 use crate::log::{self, Pager};
 use crate::value::fit;
@@ -15,6 +17,17 @@ use crate::{Dialect, Error, Result, Shared, Store, View};
 /// PostgreSQL's limit for one `tsvector` is 1 MiB, with up to four bytes more for each word.
 const MAX_ENTRY_BYTES: usize = 900_000;
 
+/// The most that one transaction indexes.
+#[derive(Clone, Copy)]
+struct Pace {
+    events: u64,
+    bytes: usize,
+}
+
+/// On SQLite a command may have to wait for one step.
+const BESIDE_COMMANDS: Pace = Pace { events: 512, bytes: 256 << 10 };
+const IN_BULK: Pace = Pace { events: 16_384, bytes: 4 << 20 };
+
 impl Store {
     /// Keeps the index near the end of the log, so that no search has much to catch up on. Ends at `close`.
     pub async fn follow_for_search(&self) {
@@ -22,7 +35,7 @@ impl Store {
         while !self.shared.db.is_closed() {
             let updated = async {
                 for head in self.heads().await? {
-                    self.update_search(&head.org, &|_| ()).await?;
+                    self.update_search(&head.org).await?;
                 }
                 Ok::<_, Error>(())
             };
@@ -53,26 +66,53 @@ impl Store {
         let heads = self.heads().await?;
         let (mut done, total) = (0, heads.iter().map(|head| head.position).sum::<u64>());
         for head in heads {
-            self.update_search(&head.org, &|reached| progress(total.min(done + reached), total)).await?;
+            self.fill_search(&head.org, head.position, |reached| progress(total.min(done + reached), total))
+                .await?;
             done += head.position;
         }
         Ok(())
     }
 
     /// Indexes up to where the log ends now, and gives that position, or 0 if there is no index to keep.
-    pub(super) async fn update_search(&self, org: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<u64> {
+    pub(super) async fn update_search(&self, org: &str) -> Result<u64> {
         let mut goal = u64::MAX;
         loop {
-            let (shared, org) = (self.shared.clone(), org.to_owned());
-            let turn = self.shared.indexing.lock().await;
-            let (reached, end) = self.pooled(move |conn| step(&shared, conn, &org)).await?;
-            drop(turn);
-            progress(reached);
-            goal = goal.min(end);
-            if reached >= goal {
+            let _turn = self.shared.indexing.lock().await;
+            let step = self.read_step(org, None, BESIDE_COMMANDS).await?;
+            goal = goal.min(step.end);
+            if self.take_step(org, step).await? >= goal {
                 return Ok(goal);
             }
         }
+    }
+
+    /// The same in large steps, each read while the one before it is written.
+    async fn fill_search(&self, org: &str, goal: u64, progress: impl Fn(u64)) -> Result<()> {
+        let mut step = self.read_step(org, None, IN_BULK).await?;
+        while step.end > 0 {
+            let (_turn, expected) = (self.shared.indexing.lock().await, step.reached);
+            let (reached, next) =
+                tokio::try_join!(self.take_step(org, step), self.read_step(org, Some(expected), IN_BULK))?;
+            progress(reached);
+            if reached >= goal.min(next.end) {
+                break;
+            }
+            step = if reached == expected { next } else { self.read_step(org, None, IN_BULK).await? };
+        }
+        Ok(())
+    }
+
+    async fn read_step(&self, org: &str, after: Option<u64>, pace: Pace) -> Result<Step> {
+        let (shared, org) = (self.shared.clone(), org.to_owned());
+        // GIN gains from large steps, and no command waits for it.
+        let pace = if self.dialect() == Dialect::Sqlite { pace } else { IN_BULK };
+        self.pooled(move |conn| Step::read(&shared, conn, &org, after, pace)).await
+    }
+
+    /// Gives the position that the index has reached.
+    async fn take_step(&self, org: &str, step: Step) -> Result<u64> {
+        let (Some(from), org) = (step.from, org.to_owned()) else { return Ok(step.reached) };
+        self.pooled(move |conn| step.write(conn, &org, from)).await
     }
 }
 
@@ -118,57 +158,91 @@ pub(super) fn reach(conn: &mut dyn Conn, org: &str) -> Result<Option<Reach>> {
     Ok(conn.all(sql, &[Cell::Text(org)], decode)?.pop())
 }
 
-/// Indexes a few events. Gives the position reached, and the end of the log.
-fn step(shared: &Shared, conn: &mut dyn Conn, org: &str) -> Result<(u64, u64)> {
-    let version: u64 = shared.projectors.iter().map(|projector| u64::from(projector.search_version())).sum();
-    let end = log::head(conn, org)?.position;
-    let from = match reach(conn, org)? {
-        _ if end == 0 || version == 0 => return Ok((0, 0)),
-        // A later release keeps the index now.
-        Some(reach) if reach.version > version => return Ok((reach.position, reach.position)),
-        Some(reach) if reach.version == version => reach,
-        _ => return conn.transaction(Mode::Exclusive, |conn| start(conn, org, version)).map(|()| (0, end)),
-    };
-    if from.position >= end {
-        return Ok((end, end));
-    }
+/// The entries of some events, ready to be written.
+#[derive(Default)]
+struct Step {
+    /// Where the index must be for them to fit. `None` if there is nothing to write.
+    from: Option<Reach>,
+    reached: u64,
+    /// Of the log.
+    end: u64,
+    erasures: u64,
+    entries: Vec<(u64, String)>,
+}
 
-    let erasures = conn.number("SELECT erasures FROM store_state", &[])?;
-    let dialect = conn.dialect();
-    // On SQLite a command may have to wait for one step. GIN gains from large ones.
-    let events = if dialect == Dialect::Sqlite { 512 } else { 8192 };
-    let page = Pager::new(org, from.position).at_most(events).next(conn)?;
-    let reached = page.last().map_or(end, |record| record.event.position);
-    let mut rows = Rows { conn, org, seen: HashMap::new(), failure: None };
-    let mut entries = Vec::new();
-    for event in page.iter().map(|record| &record.event).filter(|event| event.text.is_some()) {
-        let id = from.base + event.position;
-        let found = shared.projectors.iter().find_map(|projector| projector.searchable(event, &mut rows));
-        entries.extend(found.map(|searchable| (id, entry(dialect, id, &searchable))));
-    }
-    rows.failure.map_or(Ok(()), Err)?;
-
-    let reached = conn.transaction(Mode::Write, |conn| {
-        // Another process may have taken this step, or erased some of the text, since it was read.
-        let now = conn.number(&format!("SELECT erasures FROM store_state {}", dialect.for_update()), &[])?;
-        if now != erasures || reach(conn, org)? != Some(from) {
-            return Ok(from.position);
+impl Step {
+    /// Begins `after` a position, or else where the index ends.
+    fn read(shared: &Shared, conn: &mut dyn Conn, org: &str, after: Option<u64>, pace: Pace) -> Result<Step> {
+        let version: u64 =
+            shared.projectors.iter().map(|projector| u64::from(projector.search_version())).sum();
+        let end = log::head(conn, org)?.position;
+        let nothing = |reached, end| Step { reached, end, ..Step::default() };
+        let from = match reach(conn, org)? {
+            _ if end == 0 || version == 0 => return Ok(nothing(0, 0)),
+            // A later release keeps the index now.
+            Some(reach) if reach.version > version => return Ok(nothing(reach.position, reach.position)),
+            Some(reach) if reach.version == version => {
+                Reach { position: after.unwrap_or(reach.position), ..reach }
+            }
+            _ => {
+                return conn
+                    .transaction(Mode::Exclusive, |conn| start(conn, org, version))
+                    .map(|()| nothing(0, end));
+            }
+        };
+        if from.position >= end {
+            return Ok(nothing(end, end));
         }
-        let mut bulk =
-            Bulk::new("store_search", &[("rowid", Type::Int), ("words", Type::Text)], Action::Insert);
-        bulk.cells.extend(entries.iter().flat_map(|(id, words)| [(*id).into(), Cell::Text(words)]));
-        conn.write(&[bulk])?;
-        conn.execute(
-            "UPDATE store_indexed SET position = ? WHERE org = ?",
-            &[reached.into(), Cell::Text(org)],
-        )?;
-        Ok(reached)
-    })?;
-    if dialect == Dialect::Postgres && !entries.is_empty() {
-        // Otherwise a search would read the new entries one by one, once for each span.
-        conn.execute("SELECT gin_clean_pending_list('store_search_words')", &[])?;
+
+        let erasures = conn.number("SELECT erasures FROM store_state", &[])?;
+        let mut step = Step { from: Some(from), reached: from.position, end, erasures, entries: vec![] };
+        let (dialect, mut pager) = (conn.dialect(), Pager::new(org, from.position).at_most(16));
+        let (mut rows, mut bytes) = (Rows { conn, org, seen: HashMap::new(), failure: None }, 0);
+        let mut page = Vec::new().into_iter();
+        while bytes < pace.bytes && step.reached - from.position < pace.events {
+            if page.len() == 0 && !pager.finished {
+                page = pager.next(rows.conn)?.into_iter();
+            }
+            let Some(Record { event, .. }) = page.next() else {
+                step.reached = step.reached.max(end);
+                break;
+            };
+            step.reached = event.position;
+            let Some(text) = &event.text else { continue };
+            let id = from.base + event.position;
+            let found =
+                shared.projectors.iter().find_map(|projector| projector.searchable(&event, &mut rows));
+            step.entries.extend(found.map(|searchable| (id, entry(dialect, id, &searchable))));
+            bytes += text.len();
+        }
+        rows.failure.map_or(Ok(step), Err)
     }
-    Ok((reached, end))
+
+    fn write(&self, conn: &mut dyn Conn, org: &str, from: Reach) -> Result<u64> {
+        let dialect = conn.dialect();
+        let reached = conn.transaction(Mode::Write, |conn| {
+            // Another process may have taken this step, or erased some of the text, since it was read.
+            let now =
+                conn.number(&format!("SELECT erasures FROM store_state {}", dialect.for_update()), &[])?;
+            if now != self.erasures || reach(conn, org)? != Some(from) {
+                return Ok(0);
+            }
+            let mut bulk =
+                Bulk::new("store_search", &[("rowid", Type::Int), ("words", Type::Text)], Action::Insert);
+            bulk.cells.extend(self.entries.iter().flat_map(|(id, words)| [(*id).into(), Cell::Text(words)]));
+            conn.write(&[bulk])?;
+            conn.execute(
+                "UPDATE store_indexed SET position = ? WHERE org = ?",
+                &[self.reached.into(), Cell::Text(org)],
+            )?;
+            Ok(self.reached)
+        })?;
+        if dialect == Dialect::Postgres && !self.entries.is_empty() {
+            // Otherwise a search would read the new entries one by one, once for each span.
+            conn.execute("SELECT gin_clean_pending_list('store_search_words')", &[])?;
+        }
+        Ok(reached)
+    }
 }
 
 fn entry(dialect: Dialect, id: u64, searchable: &Searchable) -> String {
@@ -179,7 +253,7 @@ fn entry(dialect: Dialect, id: u64, searchable: &Searchable) -> String {
         bytes += word.len() + 4;
         bytes <= MAX_ENTRY_BYTES
     });
-    tags.chain(words).collect::<Vec<_>>().join(" ")
+    tags.map(Cow::Owned).chain(words).collect::<Vec<_>>().join(" ")
 }
 
 /// Gives an organisation its number, after emptying an index that an earlier version made.

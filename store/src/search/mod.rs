@@ -51,7 +51,7 @@ impl Store {
                 "a search may have at most {MAX_QUERY_WORDS} different words"
             )));
         }
-        let words = words.into_iter().map(|word| vec![word]);
+        let words = words.into_iter().map(|word| vec![word.into_owned()]);
         let mut groups: Vec<Vec<String>> = words.collect();
         if groups.is_empty() || search.tags.iter().any(Vec::is_empty) {
             return Ok(Vec::new());
@@ -60,7 +60,7 @@ impl Store {
 
         loop {
             let (org, groups) = (fit(org).into_owned(), groups.clone());
-            let goal = self.update_search(&org, &|_| ()).await?;
+            let goal = self.update_search(&org).await?;
             if goal == 0 {
                 return Ok(Vec::new());
             }

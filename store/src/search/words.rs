@@ -1,6 +1,7 @@
 //! Splitting text into the words that are indexed. Doing it here makes both databases agree, and keeps
 //! their query syntax out of a user's reach.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use unicode_normalization::UnicodeNormalization;
@@ -10,8 +11,8 @@ use unicode_normalization::char::is_combining_mark;
 const MAX_WORD_BYTES: usize = 64;
 
 /// The distinct words of a text, in lower case and without accents.
-pub(super) fn words(text: &str) -> Vec<String> {
-    let mut words: Vec<String> = spans(text).map(|span| fold(&text[span])).collect();
+pub(super) fn words(text: &str) -> Vec<Cow<'_, str>> {
+    let mut words: Vec<_> = spans(text).map(|span| fold(&text[span])).collect();
     words.retain(|word| !word.is_empty());
     words.sort_unstable();
     words.dedup();
@@ -59,7 +60,12 @@ fn is_unspaced(char: char) -> bool {
     )
 }
 
-fn fold(word: &str) -> String {
+fn fold(word: &str) -> Cow<'_, str> {
+    if word.len() <= MAX_WORD_BYTES
+        && word.bytes().all(|byte| byte.is_ascii_lowercase() | byte.is_ascii_digit())
+    {
+        return word.into();
+    }
     let mut folded = if word.is_ascii() {
         word.to_ascii_lowercase()
     } else {
@@ -71,5 +77,5 @@ fn fold(word: &str) -> String {
             .collect()
     };
     folded.truncate(folded.floor_char_boundary(MAX_WORD_BYTES));
-    folded
+    folded.into()
 }
