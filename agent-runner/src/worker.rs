@@ -29,6 +29,8 @@ use crate::{
 const FORMAT: u32 = 1;
 /// Each question about a checkout starts processes, so more than this many wait.
 const MAX_QUESTIONS: usize = 16;
+/// One that has not had its turn by then is refused, well before its asker would give up.
+const QUESTION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Config {
@@ -104,14 +106,14 @@ impl Worker {
         let dir = &self.config.dir;
         match call {
             CheckoutCall::DiffCheckpoint(request) => {
-                let _turn = self.questions.acquire().await;
+                let _turn = self.question_turn().await?;
                 reply(self.diff_checkpoint(&request).await)
             }
             CheckoutCall::EraseTask(request) => reply(self.erase(&request).await),
             CheckoutCall::FreeCheckout(request) => reply(self.free_checkout(&request).await),
             CheckoutCall::MakeCheckout(request) => reply(self.make_checkout(&request).await),
             CheckoutCall::ListChanges(request) => {
-                let _turn = self.questions.acquire().await;
+                let _turn = self.question_turn().await?;
                 reply(Worktree::open(dir, &request.checkout)?.changes(&request).await)
             }
             CheckoutCall::ReadFile(request) => {
@@ -119,6 +121,14 @@ impl Worker {
             }
             CheckoutCall::Publish(request) => reply(self.publish(*request).await),
         }
+    }
+
+    async fn question_turn(&self) -> Result<impl Drop, Failure> {
+        let turn = tokio::time::timeout(QUESTION_PATIENCE, self.questions.acquire()).await;
+        turn.ok().and_then(Result::ok).ok_or_else(|| {
+            Failure::new(Code::Unavailable, "too many questions wait for this worker")
+                .hint("Try again shortly.")
+        })
     }
 
     /// The task's orders may have changed.

@@ -18,10 +18,16 @@ use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
 
-use crate::{handler::Handler, meters, rate::CallLimiter, shared_rate::SharedLimiter};
+use crate::{
+    handler::Handler,
+    meters,
+    rate::CallLimiter,
+    shared_rate::SharedLimiter,
+    shortcut::{self, Outcome},
+};
 
 /// Room for the longest prompt, even from a client that escapes every character beyond ASCII.
-const MAX_BODY: usize = 2 * 1024 * 1024;
+pub(crate) const MAX_BODY: usize = 2 * 1024 * 1024;
 
 /// Finds the call in the server's log, and its events in the event log.
 const CORRELATION: HeaderName = HeaderName::from_static("x-correlation-id");
@@ -58,7 +64,7 @@ impl Endpoint {
     }
 }
 
-pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) -> Response {
+pub async fn serve(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
     let Some(secret) = bearer(request.headers()) else {
         let failure = Failure::new(Code::Unauthenticated, "the request has no token");
         return denial(&failure.hint("Send the header `Authorization: Bearer rvp_...`."));
@@ -76,12 +82,18 @@ pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) 
         return too_many(endpoint.app.settings.limits.calls_per_minute.get(), wait);
     }
 
-    // rmcp wants both types named, though the reply is always JSON; curl sends `*/*`.
-    request
-        .headers_mut()
-        .insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    request.extensions_mut().insert(caller.clone());
-    let mut response = endpoint.protocol.handle(request).await;
+    let mut response = match shortcut::serve(&caller, request).await {
+        Outcome::Answered(response) => response,
+        Outcome::Unusual(mut request) => {
+            // rmcp wants both types named, though the reply is always JSON; curl sends `*/*`.
+            request
+                .headers_mut()
+                .insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+            request.extensions_mut().insert(caller.clone());
+            // Boxed, or every request would carry its size.
+            Box::pin(endpoint.protocol.handle(request)).await.map(Body::new)
+        }
+    };
     if response.status() == StatusCode::ACCEPTED {
         // A notification is no call, and some clients send one after each call.
         endpoint.limiter.refund(token, arrived);
@@ -98,7 +110,7 @@ pub async fn serve(State(endpoint): State<Arc<Endpoint>>, mut request: Request) 
     let correlation =
         HeaderValue::from_str(caller.metadata.correlation.hyphenated().encode_lower(&mut buffer));
     response.headers_mut().insert(CORRELATION, correlation.expect("a UUID is plain text"));
-    response.map(Body::new)
+    response
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -67,15 +67,14 @@ impl ServerHandler for Handler {
             _ => Some(call.await),
         };
         let result = match outcome.ok_or_else(|| ErrorData::internal_error("the client has gone", None))? {
-            Ok((object, text)) => {
+            Ok(text) => {
+                let object = serde_json::from_str(&text).expect("it was just written as JSON");
                 let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
                 result.structured_content = Some(object);
                 result
             }
             // In the text alone: some clients show a model only the structured part, and without the error flag.
-            Err(failure) => {
-                CallToolResult::error(vec![ContentBlock::text(serde_json::json!(failure).to_string())])
-            }
+            Err(failure) => CallToolResult::error(vec![ContentBlock::text(failure)]),
         };
         Ok(result.into())
     }

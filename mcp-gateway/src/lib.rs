@@ -1,7 +1,7 @@
 //! The MCP endpoint: authentication, rate limits and tool declarations.
 //!
-//! A request passes [`Hosts`], then `endpoint` (token and rate), then rmcp (the protocol), then the registry
-//! (scope and arguments), and ends in one use case of the `commands` crate.
+//! A request passes [`Hosts`], then `endpoint` (token and rate), then `shortcut` or rmcp (the protocol), then the
+//! registry (scope and arguments), and ends in one use case of the `commands` crate.
 
 mod arguments;
 mod endpoint;
@@ -13,6 +13,7 @@ mod meters;
 mod rate;
 mod schema;
 mod shared_rate;
+mod shortcut;
 mod tool;
 mod tools;
 

@@ -9,6 +9,7 @@ use rmcp::model::{JsonObject, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use crate::{
@@ -16,6 +17,10 @@ use crate::{
     meters::{InFlight, Meter},
     schema,
 };
+
+/// With this many calls at work, a further one would only wait, and make the others slower.
+const MAX_AT_WORK: usize = 1024;
+static AT_WORK: Semaphore = Semaphore::const_new(MAX_AT_WORK);
 
 /// The type is the arguments, and its doc comments are what a model reads. Say bounds and defaults in words,
 /// since some clients drop them from the schema.
@@ -25,6 +30,8 @@ pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     const EFFECT: Effect;
     /// Whether it reaches a service outside rivetd.
     const OPEN_WORLD: bool = false;
+    /// Whether it is never refused for load: it mostly waits, or it ends work.
+    const ALWAYS_ADMITTED: bool = false;
     type Reply: Serialize + JsonSchema;
 
     fn call(self, caller: &Caller) -> impl Future<Output = Result<Self::Reply>> + Send;
@@ -51,7 +58,7 @@ pub struct Declared {
     pub effect: Effect,
     name: Name,
     meter: Meter,
-    run: for<'a> fn(&'a Caller, JsonObject) -> BoxFuture<'a, Result<Value>>,
+    run: for<'a> fn(&'a Caller, JsonObject) -> BoxFuture<'a, Result<String>>,
 }
 
 impl Registry {
@@ -82,7 +89,14 @@ impl Registry {
             name: T::NAME.parse().expect("a tool's name is a plain word"),
             meter: Meter::new(T::NAME),
             run: |caller, given| {
-                Box::pin(async move { Ok(json!(arguments::parse::<T>(given)?.call(caller).await?)) })
+                Box::pin(async move {
+                    let _place = (!T::ALWAYS_ADMITTED)
+                        .then(|| AT_WORK.try_acquire())
+                        .transpose()
+                        .map_err(overloaded)?;
+                    let reply = arguments::parse::<T>(given)?.call(caller).await?;
+                    Ok(serde_json::to_string(&reply).expect("results are plain data"))
+                })
             },
         });
     }
@@ -97,8 +111,8 @@ impl Registry {
 }
 
 impl Declared {
-    /// The result, as an object and as its text.
-    pub(crate) async fn call(&self, caller: &Caller, mut given: JsonObject) -> Result<(Value, String)> {
+    /// The result or the failure, as JSON.
+    pub(crate) async fn call(&self, caller: &Caller, mut given: JsonObject) -> Result<String, String> {
         let caller = caller.clone().using(self.name);
         let id = |argument| given.get(argument).and_then(Value::as_str).unwrap_or_default();
         let (task, chat, repo) =
@@ -108,13 +122,12 @@ impl Declared {
         let outcome = async {
             self.scope.map_or(Ok(()), |scope| caller.require_scope(scope))?;
             arguments::tidy(&mut given, &self.definition.input_schema);
-            let object = (self.run)(&caller, given).await?;
-            let text = object.to_string();
+            let text = (self.run)(&caller, given).await?;
             if text.len() > MAX_RESULT {
                 let message = format!("the result has {} bytes, and the limit is {MAX_RESULT}", text.len());
                 return Err(Failure::new(Code::ResultTooLarge, message).hint("Ask for less at a time."));
             }
-            Ok((object, text))
+            Ok(text)
         };
         let span = tracing::info_span!("call", tool = self.name.as_str(), correlation = %caller.metadata.correlation);
         let (started, _in_flight) = (Instant::now(), InFlight::begin());
@@ -123,8 +136,13 @@ impl Declared {
         tracing::debug!(parent: &span, code = code.map(tracing::field::display), seconds = took.as_secs_f64(), "answered");
         self.meter.record(code, took);
         traced.1.code = code;
-        outcome
+        outcome.map_err(|failure| json!(failure).to_string())
     }
+}
+
+fn overloaded(_: tokio::sync::TryAcquireError) -> Failure {
+    Failure::new(Code::Unavailable, format!("the server is at work on {MAX_AT_WORK} calls already"))
+        .hint("Try again shortly. This call has had no effect.")
 }
 
 /// Traces when dropped, so that a call whose client hung up is in the log too.

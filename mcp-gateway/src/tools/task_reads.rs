@@ -87,6 +87,7 @@ impl Tool for GetTaskOutput {
     const NAME: &'static str = "rivets_get_task_output";
     const SCOPE: Option<Scope> = Some(Scope::TasksRead);
     const EFFECT: Effect = Effect::Read;
+    const ALWAYS_ADMITTED: bool = true;
     type Reply = tasks::Output;
 
     async fn call(self, caller: &Caller) -> Result<Self::Reply> {

@@ -130,6 +130,7 @@ impl Tool for CancelTask {
     const NAME: &'static str = "rivets_cancel_task";
     const SCOPE: Option<Scope> = Some(Scope::TasksWrite);
     const EFFECT: Effect = Effect::IdempotentWrite;
+    const ALWAYS_ADMITTED: bool = true;
     type Reply = tasks::ChatState;
 
     async fn call(self, caller: &Caller) -> Result<Self::Reply> {

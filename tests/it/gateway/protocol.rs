@@ -37,6 +37,37 @@ async fn all_four_revisions_are_served_without_a_session() {
 }
 
 #[tokio::test]
+async fn a_plain_call_is_answered_exactly_as_rmcp_answers_it() {
+    let shop = Scenario::start().await;
+    let task = shop.run_task("say 'caf\u{e9} \"\\'").await;
+    let calls = [
+        json!({ "name": "rivets_whoami" }),
+        json!({ "name": "rivets_get_task_output", "arguments": { "worktreeId": task.id }, "_meta": { "progressToken": 1 } }),
+        json!({ "name": "rivets_get_task", "arguments": { "worktreeId": "wt_nothing" } }),
+        json!({ "name": "rivets_cancel_task", "arguments": { "chatId": task.chat } }),
+        json!({ "name": "rivets_list_repos", "arguments": null }),
+        json!({ "name": "rivets_nothing" }),
+    ];
+    for (params, id) in calls.iter().zip([json!(0), json!("a\"b"), json!(-7)].iter().cycle()) {
+        for revision in ["2025-03-26", "2025-11-25", "2026-07-28", "1999-01-01"] {
+            let body = json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params });
+            let answer = async |kind| {
+                let request = shop.client.http.post(&shop.client.url).bearer_auth(&shop.client.token);
+                let request = request.header("Content-Type", kind).header("MCP-Protocol-Version", revision);
+                let response = request.body(body.to_string()).send().await.unwrap();
+                (
+                    response.status(),
+                    response.headers().get("content-type").cloned(),
+                    response.text().await.unwrap(),
+                )
+            };
+            // The parameter alone makes a request unusual.
+            assert_eq!(answer("application/json").await, answer("application/json; charset=utf-8").await);
+        }
+    }
+}
+
+#[tokio::test]
 async fn http_faults_get_their_own_status() {
     let shop = Scenario::start().await;
     let (client, root) = (&shop.client, &shop.rivetd.url);
