@@ -22,12 +22,22 @@ const SEND_PATIENCE: Duration = Duration::from_secs(20);
 /// million tokens, which only a runaway program gets ahead by.
 const MAX_AFTER_CANCEL: usize = 4 << 20;
 const MAX_PROMPT: usize = 2 * PIECE;
+const NICENESS: i32 = 10;
 
 /// What one incarnation of the session has been given.
 #[derive(Default)]
 struct Given {
     message: Option<MessageId>,
     answers: HashSet<PromptId>,
+}
+
+/// Lowers a session's priority, so that busy agents cannot keep the server from hearing a cancel. It is only a wish.
+fn give_way(pid: u32) {
+    if let Some(process) = rustix::process::Pid::from_raw(pid as i32) {
+        _ = rustix::process::setpriority_process(Some(process), NICENESS);
+        // Linux may share the processors between sessions first, whatever their processes' priority.
+        _ = std::fs::write(format!("/proc/{pid}/autogroup"), NICENESS.to_string());
+    }
 }
 
 impl Run {
@@ -115,7 +125,10 @@ impl Run {
         async move {
             let mut options = options?;
             options.model = seen.chat().model.clone().or(options.model);
-            session.start(&worker.config.program, &options, Some(IDLE_EXIT)).await.map(drop).map_err(internal)
+            if session.start(&worker.config.program, &options, Some(IDLE_EXIT)).await.map_err(internal)? {
+                session.record().and_then(|record| record.pid).into_iter().for_each(give_way);
+            }
+            Ok(())
         }
     }
 
