@@ -1,0 +1,53 @@
+//! Reading from a store of 100,000 tasks.
+
+use crate::{
+    measure::{rate, repeat},
+    peers::echo,
+    report::{
+        Amount::{Millis, PerSecond},
+        Figure, Goal,
+    },
+    seed::MANY_TASKS,
+    site::{Site, chatter},
+    wide::{Timings, pages},
+};
+
+const CLIENTS: usize = 32;
+
+pub async fn get_task() -> Vec<Figure> {
+    let site = Site::seeded(MANY_TASKS, "").await;
+    let mut wires = repeat(CLIENTS, async |_| site.connect().await).await;
+    let ours = rate(&mut wires, async |wire| {
+        let arguments = format!(r#"{{"worktreeId":"{}"}}"#, site.any_task());
+        let wanted = format!(r#""structuredContent":{}"#, arguments.trim_end_matches('}'));
+        wire.expect("get_task", &arguments, &wanted).await;
+    });
+    let ours = PerSecond(ours.await);
+    drop(site);
+    let figure = |goal| Figure::new("`get_task`, 32 clients, 100,000 tasks", ours, Goal::Ratio(goal));
+    vec![
+        figure(10.0).beside("Echo tool, TypeScript SDK 1.32", PerSecond(echo::typescript(CLIENTS).await)),
+        figure(0.5).beside("Echo tool, rmcp 3.17", PerSecond(echo::rmcp(CLIENTS).await)),
+    ]
+}
+
+pub async fn console() -> Vec<Figure> {
+    let mut site = Site::seeded(MANY_TASKS, "").await;
+    let long = site.run(&chatter(100_000)).await;
+    let wide = site.run("for file in {1..5000}; do echo \"line $file\" > new-$file.txt; done").await;
+    let visitor = pages::sign_in(&site).await;
+    let mut timings = Timings::default();
+    pages::all(&visitor, &site.run(crate::site::EDIT).await, &mut timings).await;
+    let (page, slowest) = timings.medians().max_by(|one, other| one.1.total_cmp(&other.1)).unwrap();
+    let transcript = pages::time(&visitor, &format!("/tasks/{}", long.id), crate::site::SENTENCE).await;
+    let diff = pages::time(&visitor, &format!("/tasks/{}/changes", wide.id), "new-1.txt").await;
+    vec![
+        Figure::new(
+            format!("The slowest page, {page}, at 100,000 tasks"),
+            Millis(slowest),
+            Goal::Under(30.0),
+        ),
+        Figure::new("A 100,000-entry transcript's page", Millis(transcript), Goal::Under(30.0)),
+        Figure::new("A 5,000-file diff's page", Millis(diff), Goal::Under(30.0)),
+    ]
+}
