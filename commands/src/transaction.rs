@@ -1,12 +1,18 @@
 //! The one loop that loads, decides, appends, and does it again after a conflict.
 
 use std::{
+    collections::BTreeSet,
     hash::{BuildHasher, RandomState},
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
-use domain::{Aggregate, Code, Encoded, Failure, Metadata, Time, Via};
+use domain::{
+    Aggregate, Code, Encoded, Failure, Metadata, TaskId, Time, Via,
+    erasure::Erasure,
+    split_stream,
+    task::{Refusal, Task},
+};
 use parking_lot::Mutex;
 use projections::{Cause, Projected, State};
 use store::{Expected, NewEvent, Priority, Write};
@@ -31,7 +37,12 @@ impl Actor {
         loop {
             let tx =
                 Tx(Arc::new(Pending { actor: self.clone(), now: crate::now(), writes: Mutex::default() }));
-            let decided = decide(tx.clone()).await;
+            let mut decided = decide(tx.clone()).await;
+            if decided.is_ok()
+                && let Err(failure) = tx.refuse_text_after_erasure().await
+            {
+                decided = Err(failure);
+            }
             let writes = std::mem::take(&mut *tx.0.writes.lock());
             let conflict = if decided.is_ok() && writes.iter().any(|write| !write.events.is_empty()) {
                 self.append(writes, priority).await?
@@ -123,6 +134,23 @@ impl Tx {
     pub fn append<A: Aggregate>(&self, id: A::Id, events: impl IntoIterator<Item = A::Event>) {
         let events = events.into_iter().map(|event| self.encode(&event, None)).collect();
         self.write(A::stream(id), Expected::Any, events);
+    }
+
+    /// A call that began before a task was erased must not put text back. One that loaded the task has seen to that.
+    async fn refuse_text_after_erasure(&self) -> Result<()> {
+        let unchecked: BTreeSet<TaskId> = {
+            let writes = self.0.writes.lock();
+            let worded = writes.iter().filter(|write| write.events.iter().any(|event| event.text.is_some()));
+            let loaded = |id| writes.iter().any(|write| split_stream(&write.stream) == (Task::CATEGORY, id));
+            let ids = worded.map(|write| split_stream(&write.stream).1);
+            ids.filter(|&id| !loaded(id)).filter_map(|id| id.parse().ok()).collect()
+        };
+        for id in unchecked {
+            if self.load::<Erasure>(id).await?.state.is_some() {
+                return Err(Refusal::Erased.into());
+            }
+        }
+        Ok(())
     }
 
     fn track<A: Projected>(&self, id: A::Id, revision: u64, state: Option<A>) -> Stream<A> {

@@ -5,14 +5,20 @@ use std::{path::Path, time::Duration};
 use async_trait::async_trait;
 use chrono::TimeDelta;
 use domain::{
-    Aggregate, Code, TaskId, Time, WorkerId,
+    Aggregate, Code, Failure, TaskId, Time, WorkerId,
+    candidate::Candidate,
     erasure::{Erasure, Event, Holder, Reason},
+    publication::Publication,
+    pull_request::PullRequest,
     split_stream,
     task::Task,
     upkeep::EraseTask,
     worker::Worker,
 };
-use projections::history::{Archived, archived_before, forks_of, streams_of};
+use projections::{
+    Projected,
+    history::{Archived, archived_before, forks_of, streams_of},
+};
 use serde::{Deserialize, Serialize};
 use store::{Dialect, Notice};
 
@@ -64,6 +70,11 @@ pub async fn erase(caller: &Caller, ids: &[TaskId]) -> Result<Vec<Erased>> {
     let ids = &std::collections::BTreeSet::from_iter(ids.iter().copied());
     let decide = |tx: Tx| async move {
         for &id in ids {
+            if is_publishing(caller, &tx, id).await? {
+                let message = format!("a git action, a merge or a proposal of task {id} has not ended");
+                return Err(Failure::new(Code::OperationRunning, message)
+                    .hint("A running server ends it. Try again then."));
+            }
             request(&tx, id, Reason::Requested, |_| true).await?;
         }
         Ok(())
@@ -84,6 +95,18 @@ pub async fn erase(caller: &Caller, ids: &[TaskId]) -> Result<Vec<Erased>> {
         reports.push(Erased { worktree_id: id, complete, holders, copies: copies(caller, id).await? });
     }
     Ok(reports)
+}
+
+/// An erasure drops the intent, so the outcome of what is under way would never reach the log.
+async fn is_publishing(actor: &Actor, tx: &Tx, id: TaskId) -> Result<bool> {
+    /// A stream that is damaged must not keep its text for that.
+    async fn is<A: Projected<Id = TaskId>>(tx: &Tx, id: TaskId, busy: fn(&A) -> bool) -> bool {
+        tx.load::<A>(id).await.is_ok_and(|stream| stream.state.as_ref().is_some_and(busy))
+    }
+    let busy = is(tx, id, Publication::unfinished).await
+        || is(tx, id, Candidate::unfinished).await
+        || is(tx, id, |pull: &PullRequest| pull.merging.is_some()).await;
+    Ok(busy && !super::is_held(&actor.app, actor.org, id.as_str()).await?)
 }
 
 async fn request(tx: &Tx, id: TaskId, reason: Reason, due: impl Fn(&Task) -> bool) -> Result<()> {
@@ -247,7 +270,7 @@ impl Reactor for Expiry {
             for &Archived { task, .. } in due {
                 // It may have been restored since, and even archived again.
                 let expired = |task: &Task| !task.erased && task.archived_at.is_some_and(|at| at < end);
-                if actor.find::<Task>(task).await.is_ok() {
+                if actor.find::<Task>(task).await.is_ok() && !is_publishing(actor, &tx, task).await? {
                     request(&tx, task, Reason::Retention, expired).await?;
                 }
             }

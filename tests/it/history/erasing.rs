@@ -1,3 +1,9 @@
+use domain::{
+    Code, Sha,
+    candidate::{self, Candidate},
+    draft::{Draft, Edit},
+    task::Task,
+};
 use serde_json::{Value, json};
 use testkit::{
     Rivetd, TaskRef,
@@ -7,7 +13,10 @@ use testkit::{
     unique,
 };
 
-use super::{checkout_of, each, file, holding, read, shop, sql, sqlite_shop, turn};
+use super::{
+    checkout_of, each, file, holding, read, shop, sql, sqlite_shop, turn,
+    world::{self, World},
+};
 
 const SECRET: &str = "zebracorn";
 
@@ -109,6 +118,42 @@ async fn a_task_at_work_or_a_wrong_id_stops_the_whole_erasure() {
     assert!(shop.rivetd.fails(&["audit", "erase", &done.id, &busy.id]).await.contains("still at work"));
     assert!(shop.rivetd.fails(&["audit", "erase", &done.id, "wt_zzz"]).await.contains("not found"));
     assert_eq!(shop.client.text(&done, "assistant").await, "mine");
+}
+
+#[tokio::test]
+async fn it_waits_for_an_intent_and_a_call_that_it_overtakes_leaves_no_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let app = world::open(store::Location::Sqlite(folder.path().join("rivetd.db"))).await;
+    let mut world = World::new(&app, 1).await;
+    let id = world.step().await;
+    let owner = &world.owner;
+    owner.decide(id, |task: &Task| Ok(task.abandon()?)).await.unwrap();
+    let erase =
+        async || commands::history::erase(owner, &[id]).await.map(drop).map_err(|failure| failure.code);
+
+    let (head, provider): (Sha, _) = ("a".repeat(40).parse().unwrap(), "shell".parse().unwrap());
+    let order = candidate::Order {
+        preparation: commands::mint(),
+        head,
+        tree: None,
+        provider,
+        infer_commit_convention: false,
+    };
+    let asked = owner.transact(|tx| async move {
+        Ok(tx.create::<Candidate>(id).emit(Candidate::request(None, order, &Default::default())))
+    });
+    asked.await.unwrap();
+    assert_eq!(erase().await, Err(Code::OperationRunning));
+    owner.decide(id, |now: &Candidate| Ok(now.answer(1, Ok(Default::default())))).await.unwrap();
+    assert_eq!(erase().await, Ok(()));
+
+    // What is left of a save that had found the task open.
+    let late = owner.transact(|tx| async move {
+        let edit = Edit { title: Some(SECRET.into()), ..Edit::default() };
+        Ok(tx.load::<Draft>(id).await?.emit([Draft::default().save(0, &edit)?]))
+    });
+    assert_eq!(late.await.map_err(|failure| failure.code), Err(Code::WorktreeArchived));
+    assert!(!json!(world.export().await).to_string().contains(SECRET));
 }
 
 #[tokio::test]

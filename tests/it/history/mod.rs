@@ -8,7 +8,7 @@ mod moving;
 mod properties;
 mod tampering;
 mod timeline;
-mod world;
+pub mod world;
 
 use std::{
     fs,
@@ -103,7 +103,7 @@ fn holding(folder: &Path, word: &str) -> Vec<PathBuf> {
 }
 
 /// Commits the task's work and opens a pull request with this title. Returns its head.
-async fn publish(shop: &Scenario, task: &TaskRef, title: &str) -> Value {
+pub async fn publish(shop: &Scenario, task: &TaskRef, title: &str) -> Value {
     let draft = json!({
         "worktreeId": task.id, "expectedRevision": 0, "title": title, "body": title, "commitMessage": title, "isDraft": false,
     });
