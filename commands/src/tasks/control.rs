@@ -28,10 +28,9 @@ pub async fn send_message(
 ) -> Result<Created> {
     input::text("text", text)?;
     once(caller, "send_message", request_id, &(chat, text), |tx| async move {
-        let (id, current) = caller.task_of(chat).await?;
-        workers::may_run(caller, &current, None).await?;
-        let message = mint();
+        let (id, message) = (caller.task_of(chat).await?.0, mint());
         let mut task = tx.load::<Task>(id).await?;
+        workers::may_run(caller, task.get()?, None).await?;
         task.emit(task.get()?.send(chat, message)?);
         tx.append::<Transcript>(id, transcript::Event::message(chat, message, text));
         Ok((task, chat))
@@ -76,8 +75,12 @@ pub async fn archive(caller: &Caller, id: TaskId) -> Result<TaskSummary> {
 
 pub async fn restore(caller: &Caller, id: TaskId) -> Result<TaskSummary> {
     let task = caller.task(id).await?;
-    if task.freed && !task.restore()?.is_empty() {
-        crate::history::bring_back(caller, id, &task).await?;
+    if !task.restore()?.is_empty() && task.base.is_some() {
+        // Also when it is not known to be freed: a `gc` may have been cut off before it could record that.
+        let made = crate::history::bring_back(caller, id, &task).await;
+        if task.freed {
+            made?;
+        }
     }
     summarised(caller, id, Task::restore).await
 }

@@ -122,8 +122,10 @@ pub async fn create_chat(caller: &Caller, request_id: Option<&str>, new: &NewCha
     let model = &input::optional_line("model", new.model.as_deref())?;
 
     once(caller, "create_chat", request_id, new, |tx| async move {
-        let current = caller.task(new.task).await?;
-        workers::may_run(caller, &current, new.provider).await?;
+        caller.task(new.task).await?;
+        let mut task = tx.load::<Task>(new.task).await?;
+        let current = task.get()?;
+        workers::may_run(caller, current, new.provider).await?;
         let first = &current.chats[0];
         let provider = new.provider.unwrap_or(first.provider);
         let inherited =
@@ -131,7 +133,6 @@ pub async fn create_chat(caller: &Caller, request_id: Option<&str>, new: &NewCha
         let title = title_of(title.as_ref().unwrap_or(&new.prompt));
 
         let (chat, message) = (mint(), mint());
-        let mut task = tx.load::<Task>(new.task).await?;
         task.emit(task.get()?.create_chat(
             chat,
             provider,

@@ -30,7 +30,8 @@ pub async fn watch(caller: &Caller, id: TaskId, chat: ChatId) -> Result<WatchSta
     caller.require_scope(Scope::TasksWatch)?;
     let token =
         caller.metadata.token.ok_or_else(|| Failure::invalid("only a service token can watch a task"))?;
-    may_wake(caller, id, chat).await?;
+    caller.task(id).await?;
+    workers::may_run(caller, &caller.task_of(chat).await?.1, None).await?;
     let decide = |tx: Tx| async move {
         let (mut watchers, task) = (tx.load::<Watchers>(id).await?, tx.load::<Task>(id).await?.into_state()?);
         watchers.emit(watchers.state.clone().unwrap_or_default().watch(&task, chat, token)?);
@@ -56,13 +57,6 @@ async fn state(caller: &Caller, id: TaskId, chat: ChatId) -> Result<WatchState> 
     let watching =
         caller.find::<Watchers>(id).await?.is_some_and(|watchers| watchers.waiting.contains_key(&chat));
     Ok(WatchState { worktree_id: id, chat_id: chat, status: caller.task(id).await?.status(), watching })
-}
-
-/// The task that the conversation is in, if the caller may see the one and message the other.
-async fn may_wake(caller: &Caller, id: TaskId, chat: ChatId) -> Result<TaskId> {
-    caller.task(id).await?;
-    let (home, task) = caller.task_of(chat).await?;
-    workers::may_run(caller, &task, None).await.map(|()| home)
 }
 
 /// Sends the message and spends the watch in one append, if its stop has come.
@@ -95,8 +89,11 @@ async fn send(
 ) -> Result<MessageId> {
     let token: Token = actor.get(token).await?;
     token.admit(tx.now())?;
-    let home = may_wake(&actor.app.person(actor.org, token.user, Via::Server).await?, id, chat).await?;
+    let caller = &actor.app.person(actor.org, token.user, Via::Server).await?;
+    caller.task(id).await?;
+    let home = caller.task_of(chat).await?.0;
     let (mut woken, message) = (tx.load::<Task>(home).await?, mint());
+    workers::may_run(caller, woken.get()?, None).await?;
     woken.emit(woken.get()?.send(chat, message)?);
     // No words of the watched task's: nobody may have approved them, and erasing it would not reach them here.
     let text = format!(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use domain::{TaskId, WorkerId, task::Task, worker::Worker};
+use domain::{TaskId, WorkerId, linear::source::Source, task::Task, worker::Worker};
 use store::Notice;
 
 use super::{Presence, presence};
@@ -18,7 +18,7 @@ const SUBJECT: &str = "queues";
 pub(crate) struct Moving;
 
 enum Step {
-    Move { task: TaskId, from: WorkerId, to: WorkerId },
+    Move { task: TaskId, from: WorkerId, to: WorkerId, messages: usize },
     Abandon(TaskId),
 }
 
@@ -43,9 +43,10 @@ impl Reactor for Moving {
                 continue;
             }
             match step {
-                Step::Move { task, from, to } => {
+                Step::Move { task, from, to, messages } => {
+                    let as_planned = |task: &Task| task.worker == from && messages_of(task) == messages;
                     actor
-                        .decide(task, |task: &Task| Ok(task.move_to(to).filter(|_| task.worker == from)))
+                        .decide(task, |task: &Task| Ok(task.move_to(to).filter(|_| as_planned(task))))
                         .await?
                 }
                 Step::Abandon(task) => tasks::change(actor, task, Task::abandon).await?,
@@ -93,14 +94,26 @@ async fn plan(actor: &Actor) -> Result<Vec<Step>> {
                 steps.extend(revoked.then_some(Step::Abandon(task)));
                 continue;
             }
-            let fit = places.iter_mut().filter(|place| takes(place) && place.fits(&state, owned));
+            let private = owned || only_the_creator_spoke(actor, task, &state).await?;
+            let fit = places.iter_mut().filter(|place| takes(place) && place.fits(&state, private));
             if let Some(to) = fit.min_by_key(|place| place.presence.load(place.tasks)) {
                 to.tasks += 1;
-                steps.push(Step::Move { task, from: id, to: to.id });
+                steps.push(Step::Move { task, from: id, to: to.id, messages: messages_of(&state) });
             }
         }
     }
     Ok(steps)
+}
+
+/// On a shared worker, anyone may have added a message, or approved an issue's text.
+async fn only_the_creator_spoke(actor: &Actor, id: TaskId, task: &Task) -> Result<bool> {
+    Ok(messages_of(task) == 1
+        && task.last_ended.is_none()
+        && !actor.find::<Source>(id).await?.is_some_and(|source| source.from_linear))
+}
+
+fn messages_of(task: &Task) -> usize {
+    task.chats.iter().map(|chat| chat.inbox.len()).sum()
 }
 
 impl Place {
@@ -112,13 +125,10 @@ impl Place {
         self.tasks < self.presence.heartbeat.max_runs as usize
     }
 
-    fn fits(&self, task: &Task, was_on_an_owned_worker: bool) -> bool {
-        // On a shared worker, anyone may have added a message, which must not run on the creator's own machine.
-        let only_the_creator_spoke = was_on_an_owned_worker
-            || task.chats.iter().map(|chat| chat.inbox.len()).sum::<usize>() == 1
-                && task.last_ended.is_none();
+    /// Only a `private` task, which holds nobody else's words, may go to its creator's own machine.
+    fn fits(&self, task: &Task, private: bool) -> bool {
         self.worker.usable_by(task.creator)
-            && (self.worker.owner.is_none() || only_the_creator_spoke)
+            && (self.worker.owner.is_none() || private)
             && task.label.is_none_or(|label| self.worker.labels.contains(&label))
             && task.chats.iter().all(|chat| self.presence.heartbeat.providers.contains(&chat.provider))
     }

@@ -117,3 +117,15 @@ async fn gc_frees_only_archived_checkouts_and_a_restore_brings_the_files_back() 
     turn(&shop, &task, "cat a.txt by-hand.txt > both.txt").await;
     assert_eq!(read(&shop, &task, "both.txt").await, "work\nlate edit");
 }
+
+#[tokio::test]
+async fn restoring_brings_back_a_checkout_that_an_interrupted_gc_had_removed() {
+    let mut shop = shop("", &[]).await;
+    let task = shop.run_task("echo work > a.txt").await;
+    shop.rivetd.stop();
+    shop.rivetd.json(&["task", "archive", &task.id]).await;
+    fs::remove_dir_all(checkout_of(&shop.rivetd, &task)).unwrap();
+
+    shop.rivetd.json(&["task", "restore", &task.id]).await;
+    assert_eq!(shop.rivetd.json(&["task", "diff", &task.id]).await["files"][0]["path"], "a.txt");
+}

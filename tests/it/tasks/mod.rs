@@ -2,5 +2,6 @@
 
 mod command_line;
 mod listing;
+mod moving;
 mod retries;
 mod transcripts;
