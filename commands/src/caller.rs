@@ -135,8 +135,12 @@ impl Caller {
         repo.filter(|repo| self.may_use(repo) && !repo.removed).ok_or_else(|| missing::<Repo>(id))
     }
 
-    /// The repositories whose tasks the caller may see, or `None` for all of them.
-    pub async fn visible_repos(&self) -> Result<Option<Vec<RepoId>>> {
+    /// The repositories whose tasks the caller may see, or `None` for all of them. Those of a removed one stay readable.
+    pub async fn visible_repos(&self, only: Option<RepoId>) -> Result<Option<Vec<RepoId>>> {
+        if let Some(id) = only {
+            let visible = self.may_use(&self.get(id).await?);
+            return visible.then(|| Some(vec![id])).ok_or_else(|| missing::<Repo>(id));
+        }
         if self.is_owner() {
             return Ok(None);
         }

@@ -26,6 +26,12 @@ pub fn json_len(value: &impl Serialize) -> usize {
     count.0
 }
 
+/// Of a list in the order of its ids, keeps what follows `cursor` and fits. Returns the cursor for the rest.
+pub fn page<T: Serialize, I: Ord>(items: &mut Vec<T>, cursor: Option<I>, id: fn(&T) -> I) -> Option<I> {
+    items.retain(|item| Some(id(item)) > cursor);
+    Room(BUDGET).keep(items).then(|| items.last().map(id))?
+}
+
 /// Bytes still to be had in a result.
 pub struct Room(pub usize);
 

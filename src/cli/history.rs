@@ -99,7 +99,7 @@ async fn events(caller: &Caller, task: Option<TaskId>, args: Args, out: Out) -> 
     let Args { kinds, since, until, refused, output, mut cursor, .. } = args;
     let mut filter = Filter { task, kinds, since, until, refused, output, ..Filter::default() };
     if let Some(member) = &args.member {
-        filter.user = Some(members::resolve(caller, member).await?);
+        filter.user = Some(members::resolve_past(caller, member).await?);
     }
     if let Some(token) = args.token {
         filter.token = Some(tokens::resolve(caller, &super::or_stdin(token)?).await?);

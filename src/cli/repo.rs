@@ -144,9 +144,14 @@ pub async fn add_unless_known(caller: &Caller, source: &str) -> Result<()> {
     Ok(())
 }
 
+/// For a filter, which may name one that was removed.
 pub async fn resolve_given(caller: &Caller, wanted: Option<String>) -> Result<Option<RepoId>> {
     let Some(wanted) = wanted else { return Ok(None) };
-    resolve(caller, &wanted).await.map(Some)
+    match resolve(caller, &wanted).await {
+        Err(error) => repos::resolve_removed(caller, &wanted).await.map_err(|_| error),
+        found => found,
+    }
+    .map(Some)
 }
 
 /// By id, name, URL, or a path inside it.

@@ -64,7 +64,7 @@ pub async fn run(Args { by, repo, member, since, until, csv }: Args, context: &C
     let mut query =
         StatsQuery { by, repo: repo::resolve_given(caller, repo).await?, member: None, since, until };
     if let Some(member) = member {
-        query.member = Some(members::resolve(caller, &member).await?);
+        query.member = Some(members::resolve_past(caller, &member).await?);
     }
     let stats = history::stats(caller, &query).await?;
     match csv {

@@ -1,7 +1,7 @@
 //! Members.
 
 use domain::{
-    Failure, Name, UserId,
+    Code, Failure, Name, UserId,
     member::{Event, Member, Refusal, Role, Standing},
     organization::{Event::MembersChanged, Organization},
 };
@@ -48,6 +48,16 @@ pub async fn list(caller: &Caller) -> Result<Vec<MemberView>> {
 /// By email address or id.
 pub async fn resolve(actor: &Actor, wanted: &str) -> Result<UserId> {
     Ok(pick("member", wanted, current(actor).await?, |member| &member.email)?.0)
+}
+
+/// For looking at the past: someone who was removed too, unless a member has that address now.
+pub async fn resolve_past(actor: &Actor, wanted: &str) -> Result<UserId> {
+    match resolve(actor, wanted).await {
+        Err(failure) if failure.code == Code::NotFound => {
+            Ok(pick("member", wanted, actor.all::<Member>().await?, |member| &member.email)?.0)
+        }
+        found => found,
+    }
 }
 
 /// Someone who was removed comes back as a new member, without their old tokens and grants.

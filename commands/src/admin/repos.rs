@@ -14,11 +14,15 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use super::{amend_roll, pick};
-use crate::{Actor, Caller, OrFail, Result, input, mint, pull_requests};
+use crate::{Actor, Caller, OrFail, Result, fit, input, mint, pull_requests};
 
 #[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct RepoList {
     pub repos: Vec<RepoSummary>,
+    /// Present when there are more: pass it as `cursor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<RepoId>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -89,9 +93,10 @@ pub async fn usable(caller: &Caller) -> Result<Vec<(RepoId, Repo)>> {
     Ok(repos)
 }
 
-pub async fn list(caller: &Caller) -> Result<RepoList> {
+pub async fn list(caller: &Caller, cursor: Option<RepoId>) -> Result<RepoList> {
     let repos = usable(caller).await?;
-    Ok(RepoList { repos: join_all(repos.iter().map(|(id, repo)| RepoSummary::new(caller, *id, repo))).await })
+    let mut repos = join_all(repos.iter().map(|(id, repo)| RepoSummary::new(caller, *id, repo))).await;
+    Ok(RepoList { next_cursor: fit::page(&mut repos, cursor, |repo| repo.repo_id), repos })
 }
 
 pub async fn list_in_full(caller: &Caller) -> Result<Vec<RepoView>> {
@@ -102,6 +107,13 @@ pub async fn list_in_full(caller: &Caller) -> Result<Vec<RepoView>> {
 /// By name or id.
 pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
     Ok(pick("repository", wanted, usable(caller).await?, |repo| &repo.settings.name)?.0)
+}
+
+/// The same, among those that were removed.
+pub async fn resolve_removed(caller: &Caller, wanted: &str) -> Result<RepoId> {
+    let mut repos = caller.all::<Repo>().await?;
+    repos.retain(|(_, repo)| repo.removed && caller.may_use(repo));
+    Ok(pick("repository", wanted, repos, |repo| &repo.settings.name)?.0)
 }
 
 pub async fn with_source(caller: &Caller, source: &str) -> Result<Option<(RepoId, Repo)>> {

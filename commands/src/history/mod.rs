@@ -29,18 +29,7 @@ pub use stats::{Figures, Group, Stats, StatsQuery, stats};
 pub use timeline::{EventView, Filter, Page, Timeline, timeline};
 pub use turns::{TurnDiff, TurnView, turn_diff, turns};
 
-use domain::RepoId;
-
 use crate::{Caller, Result};
-
-/// One repository or all that the caller may see. The history of a removed one stays readable.
-async fn visible(caller: &Caller, repo: Option<RepoId>) -> Result<Option<Vec<RepoId>>> {
-    let Some(id) = repo else { return caller.visible_repos().await };
-    match caller.may_use(&caller.get(id).await?) {
-        true => Ok(Some(vec![id])),
-        false => Err(crate::actor::missing::<domain::repo::Repo>(id)),
-    }
-}
 
 /// The last position of the organisation's log.
 async fn head(caller: &Caller) -> Result<u64> {

@@ -50,7 +50,7 @@ pub struct Hit {
 }
 
 pub async fn search(caller: &Caller, query: SearchQuery) -> Result<Hits> {
-    let repos = super::visible(caller, query.repo).await?;
+    let repos = caller.visible_repos(query.repo).await?;
     let mut tags = Vec::from_iter(repos.map(|repos| repos.iter().map(RepoId::to_string).collect()));
     if let Some(task) = query.task {
         caller.task(task).await?;

@@ -87,7 +87,7 @@ pub struct Figures {
 
 pub async fn stats(caller: &Caller, query: &StatsQuery) -> Result<Stats> {
     let &StatsQuery { repo, member, since, until, .. } = query;
-    let filter = Filter { repos: super::visible(caller, repo).await?, member, since, until };
+    let filter = Filter { repos: caller.visible_repos(repo).await?, member, since, until };
     if since.zip(until).is_some_and(|(since, until)| since > until) {
         return Err(Failure::invalid("since is after until"));
     }

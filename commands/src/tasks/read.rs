@@ -118,10 +118,7 @@ pub async fn get_task(caller: &Caller, id: TaskId) -> Result<TaskView> {
 
 pub async fn list_tasks(caller: &Caller, query: TaskQuery) -> Result<TaskList> {
     let limit = input::limit(query.limit, 25, 100)?;
-    let repos = match query.repo {
-        Some(repo) => caller.repo(repo).await.map(|_| Some(vec![repo]))?,
-        None => caller.visible_repos().await?,
-    };
+    let repos = caller.visible_repos(query.repo).await?;
     let filter = Filter {
         repos,
         status: query.status,

@@ -58,8 +58,20 @@ pub(super) async fn fleet(actor: &Actor) -> Result<Vec<(WorkerId, Worker, Presen
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct WorkerList {
     pub workers: Vec<WorkerView>,
+    /// Present when there are more: pass it as `cursor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<WorkerId>,
+}
+
+impl WorkerList {
+    /// Those after `cursor` that fit a result.
+    pub fn page(self, cursor: Option<WorkerId>) -> Self {
+        let mut workers = self.workers;
+        Self { next_cursor: crate::fit::page(&mut workers, cursor, |worker| worker.worker_id), workers }
+    }
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -100,5 +112,5 @@ pub async fn list(caller: &Caller) -> Result<WorkerList> {
         max_runs: presence.heartbeat.max_runs,
         last_seen_at: presence.seen_at,
     };
-    Ok(WorkerList { workers: fleet(caller).await?.into_iter().map(view).collect() })
+    Ok(WorkerList { workers: fleet(caller).await?.into_iter().map(view).collect(), next_cursor: None })
 }

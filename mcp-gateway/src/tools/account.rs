@@ -5,6 +5,8 @@ use commands::{
     workers,
 };
 
+use domain::{RepoId, WorkerId};
+
 use super::prelude::*;
 
 pub fn register(registry: &mut Registry) {
@@ -32,7 +34,10 @@ impl Tool for Whoami {
 /// Lists the repositories on which you may start tasks, each with the `repoId` that other tools take.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ListRepos {}
+struct ListRepos {
+    /// The `nextCursor` of the page before.
+    cursor: Option<RepoId>,
+}
 
 impl Tool for ListRepos {
     const NAME: &'static str = "rivets_list_repos";
@@ -41,14 +46,17 @@ impl Tool for ListRepos {
     type Reply = repos::RepoList;
 
     async fn call(self, caller: &Caller) -> Result<Self::Reply> {
-        repos::list(caller).await
+        repos::list(caller, self.cursor).await
     }
 }
 
 /// Lists the machines that run agents, with their state, labels and the names that `provider` can take there.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ListWorkers {}
+struct ListWorkers {
+    /// The `nextCursor` of the page before.
+    cursor: Option<WorkerId>,
+}
 
 impl Tool for ListWorkers {
     const NAME: &'static str = "rivets_list_workers";
@@ -57,6 +65,6 @@ impl Tool for ListWorkers {
     type Reply = workers::WorkerList;
 
     async fn call(self, caller: &Caller) -> Result<Self::Reply> {
-        workers::list(caller).await
+        Ok(workers::list(caller).await?.page(self.cursor))
     }
 }

@@ -42,3 +42,24 @@ async fn a_page_has_25_tasks_unless_asked_and_never_more_than_100() {
         assert_eq!(page["nextCursor"], page["tasks"][length - 1]["worktreeId"]);
     }
 }
+
+#[tokio::test]
+async fn more_repositories_and_workers_than_a_result_holds_come_in_pages() {
+    let shop = Scenario::start().await;
+    let owner = testkit::console::Visitor::signed_in(&shop.rivetd, &[]).await;
+    for number in 0..60 {
+        let (url, name) =
+            (format!("https://git.example.com/{number}"), format!("{number}{}", "\u{1f980}".repeat(250)));
+        assert_eq!(owner.post("/workers", &[("name", &name)]).await.status, 200);
+        for part in ["a", "b", "c"] {
+            let url = format!("{url}/{}", part.repeat(250));
+            assert_eq!(owner.post("/settings/repositories", &[("url", &url)]).await.status, 303);
+        }
+    }
+    for (tool, field, count) in [("list_repos", "repos", 181), ("list_workers", "workers", 61)] {
+        let first = shop.client.call(tool, json!({})).await;
+        let second = shop.client.call(tool, json!({ "cursor": first["nextCursor"] })).await;
+        let listed: usize = [&first, &second].map(|page| page[field].as_array().unwrap().len()).iter().sum();
+        assert_eq!((listed, second.get("nextCursor")), (count, None), "{tool}");
+    }
+}
