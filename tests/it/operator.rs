@@ -93,6 +93,34 @@ async fn a_repository_is_added_once_changed_and_removed_with_its_tasks_kept() {
 }
 
 #[tokio::test]
+async fn what_a_removed_member_did_in_a_removed_repository_can_still_be_asked_for() {
+    let shop = Scenario::start().await;
+    shop.rivetd.json(&["member", "add", "dev@example.com"]).await;
+    let task = shop.rivetd.json(&["task", "run", "--wait", "--user", "dev@example.com", "true"]).await;
+    shop.rivetd.json(&["member", "remove", "dev@example.com"]).await;
+    shop.rivetd.json(&["repo", "remove", "shop"]).await;
+
+    let history =
+        shop.rivetd.json(&["history", "--member", "dev@example.com", "--type", "TaskCreated"]).await;
+    assert_eq!(history["events"][0]["actor"], "dev@example.com");
+    let stats = shop.rivetd.json(&["stats", "--member", "dev@example.com", "--repo", "shop"]).await;
+    assert_eq!(stats["total"]["tasks"], 1);
+    let listed = shop.client.call("list_tasks", json!({ "repoId": shop.repo })).await;
+    assert_eq!(listed["tasks"][0]["worktreeId"], task["worktreeId"]);
+}
+
+#[tokio::test]
+async fn a_check_on_a_worker_that_is_revoked_does_not_stay_pending() {
+    let shop = Scenario::with("", &["--check", "sleep 600"]).await;
+    let task = shop.run_task("echo work > file.txt").await;
+    crate::history::publish(&shop, &task, "Work").await;
+    let checks = async || shop.client.task(&task).await["pullRequest"]["checksState"].take();
+    assert_eq!(checks().await, "pending");
+    shop.rivetd.json(&["worker", "revoke", "local"]).await;
+    testkit::eventually("the check has failed", async || (checks().await == "failure").then_some(())).await;
+}
+
+#[tokio::test]
 async fn routing_honours_labels_draining_and_ownership() {
     let shop = Scenario::start().await;
     shop.rivetd.json(&["member", "add", "dev@example.com"]).await;

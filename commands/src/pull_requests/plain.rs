@@ -130,7 +130,13 @@ pub(super) async fn run_checks(site: &Site, pull: &PullRequest) -> Result<()> {
         results = match reactors::unless(site, overtaken, run).await? {
             None => return Ok(()),
             Some(Ok(results)) => results,
-            Some(Err(failure)) if reactors::is_passing(&failure) => return Err(failure),
+            // A worker that has been revoked is offline for good.
+            Some(Err(failure))
+                if reactors::is_passing(&failure)
+                    && !site.actor.get::<domain::worker::Worker>(site.task.worker).await?.revoked =>
+            {
+                return Err(failure);
+            }
             Some(Err(failure)) => commands.iter().map(|command| not_run(command, &failure.message)).collect(),
         };
     }
