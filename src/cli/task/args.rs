@@ -58,6 +58,9 @@ pub enum Command {
         id: Target,
         /// The message, or - to read it from stdin
         text: String,
+        /// Send it as this member [default: the owner]
+        #[arg(long, value_name = "EMAIL")]
+        user: Option<String>,
     },
     /// Stop an agent and keep its work
     #[command(after_help = "Example:\n  rivetd task cancel wt_06b3...")]
@@ -82,6 +85,9 @@ pub enum Command {
         /// The same answer to the same command, for the rest of this task
         #[arg(long)]
         always: bool,
+        /// Answer as this member [default: the owner]
+        #[arg(long, value_name = "EMAIL")]
+        user: Option<String>,
     },
     /// Print what a task has changed
     #[command(after_help = "Example:\n  rivetd task diff wt_06b3... src")]

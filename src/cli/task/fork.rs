@@ -29,10 +29,13 @@ pub struct Args {
     /// Repeating the command with the same id makes no second fork
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
+    /// Fork it as this member [default: the owner]
+    #[arg(long, value_name = "EMAIL")]
+    pub user: Option<String>,
 }
 
 pub async fn run(args: Args, caller: &Caller, context: &Context) -> Result<()> {
-    let Args { id, prompt, turn, provider, model, request_id } = args;
+    let Args { id, prompt, turn, provider, model, request_id, .. } = args;
     let (task, prompt) = (id.task(caller).await?.0, prompt.map(or_stdin).transpose()?);
     let fork =
         history::fork_task(caller, request_id.as_deref(), &NewFork { task, turn, prompt, provider, model })

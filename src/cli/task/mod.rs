@@ -29,9 +29,12 @@ use crate::context::Context;
 pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
     let out = context.out;
     let member = match &command {
-        Command::Run(Run { user, .. }) | Command::Approve { user, .. } | Command::Comment { user, .. } => {
-            user.as_deref()
-        }
+        Command::Run(Run { user, .. })
+        | Command::Send { user, .. }
+        | Command::Answer { user, .. }
+        | Command::Approve { user, .. }
+        | Command::Comment { user, .. } => user.as_deref(),
+        Command::Fork(fork) => fork.user.as_deref(),
         Command::Merge(merge) => merge.user.as_deref(),
         _ => None,
     };
@@ -61,7 +64,7 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
             let output = tail::print(caller, context, source, after_seq, !no_follow).await?;
             out.show(&output, String::new)?;
         }
-        Command::Send { id, text } => {
+        Command::Send { id, text, .. } => {
             let chat = *id.chats(caller).await?.last().context("the task has no conversation")?;
             let sent = tasks::send_message(caller, None, chat, &or_stdin(text)?).await?;
             out.show(&sent, || format!("Sent to {chat}, which is {}.", sent.status))?;

@@ -66,3 +66,33 @@ async fn call_reaches_any_tool() {
         assert_eq!((status, &failure["code"]), (1, &json!(code)));
     }
 }
+
+#[tokio::test]
+async fn all_that_sets_an_agent_to_work_can_be_done_as_a_member() {
+    let shop = Scenario::start().await;
+    let member = shop.rivetd.json(&["member", "add", "dev@example.com"]).await["id"].take();
+    let as_member = async |args: &[&str]| {
+        shop.rivetd.json(&[&["task"], args, &["--user", "dev@example.com"]].concat()).await
+    };
+    let task = shop.run_task("true").await;
+
+    as_member(&["send", &task.id, "ask 'make deploy'"]).await;
+    let asking = shop.client.until(&task, "awaiting_input").await;
+    as_member(&[
+        "answer",
+        &task.chat,
+        asking["chats"][0]["pendingPrompts"][0]["id"].as_str().unwrap(),
+        "--allow",
+    ])
+    .await;
+    as_member(&["fork", &task.id]).await;
+
+    let events = shop.rivetd.events().await;
+    for kind in ["MessageQueued", "PromptAnswered", "TaskForked"] {
+        assert_eq!(
+            events.iter().rfind(|event| event["type"] == kind).unwrap()["metadata"]["user"],
+            member,
+            "{kind}"
+        );
+    }
+}
