@@ -1,8 +1,14 @@
 //! `rivetd.toml`, and the environment variables that override it.
 
-use std::{collections::BTreeMap, io::ErrorKind, num::NonZeroUsize, path::Path};
+use std::{
+    collections::BTreeMap,
+    io::ErrorKind,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
+use integrations::SecretSource;
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -73,8 +79,27 @@ impl Config {
         };
         let config = Self::parse(&text, |name| std::env::var(name).ok());
         let mut config = config.with_context(|| format!("in {}", path.display()))?;
+        // The same file is meant wherever a command is run from.
+        config.files().for_each(|file| *file = path.with_file_name("").join(&file));
         integrations::linear::Settings::add_environment(&mut config.linear);
         Ok(config)
+    }
+
+    fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let forges = self
+            .forges
+            .iter_mut()
+            .flat_map(|it| [&mut it.token, &mut it.private_key, &mut it.webhook_secret]);
+        let linear = self
+            .linear
+            .iter_mut()
+            .flat_map(|it| [&mut it.api_key, &mut it.client_secret, &mut it.webhook_secret]);
+        let secrets = forges.chain(linear).filter_map(|secret| match secret {
+            Some(SecretSource::File { file }) => Some(file),
+            _ => None,
+        });
+        let bus::Config { ca_file, cert_file, key_file, credentials_file, .. } = &mut self.nats;
+        secrets.chain([ca_file, cert_file, key_file, credentials_file].into_iter().flatten())
     }
 
     fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
@@ -94,6 +119,11 @@ impl Config {
             if let Some(value) = variable(&name).filter(|value| !value.is_empty())
                 && let Value::Table(section) = table.entry(section).or_insert(Table::new().into())
             {
+                let value = if key.ends_with("_file") {
+                    std::path::absolute(value)?.display().to_string()
+                } else {
+                    value
+                };
                 section.insert(key.into(), value.parse().unwrap_or(Value::String(value)));
                 config = table.clone().try_into().with_context(|| format!("as overridden by {name}"))?;
             }

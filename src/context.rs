@@ -74,14 +74,16 @@ impl Context {
             std::path::absolute(global.config.clone().unwrap_or_else(|| data.join("rivetd.toml")))?;
         let mut config = Config::load(&config_file, global.config.is_some())?;
         config.nats.url = global.nats_url.or(config.nats.url).filter(|url| !url.trim().is_empty());
+        let folder =
+            if global.database_url.is_some() { PathBuf::new() } else { config_file.with_file_name("") };
         let url = global.database_url.or(config.database_url.clone());
         let location = match url.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
             None => Location::Sqlite(data.join("rivetd.db")),
             Some(url) => match url.split_once(':') {
                 Some(("postgres" | "postgresql", _)) => Location::Postgres(url.into()),
-                Some(("sqlite", path)) => {
-                    Location::Sqlite(std::path::absolute(path.strip_prefix("//").unwrap_or(path))?)
-                }
+                Some(("sqlite", path)) => Location::Sqlite(std::path::absolute(
+                    folder.join(path.strip_prefix("//").unwrap_or(path)),
+                )?),
                 _ => anyhow::bail!("the database URL must start with postgres:// or sqlite:"),
             },
         };

@@ -3,10 +3,7 @@
 use std::{num::NonZeroU64, path::PathBuf, sync::Arc, time::Duration};
 
 use commands::pull_requests::Settings;
-use integrations::{
-    SecretSource,
-    forge::{self, Connections},
-};
+use integrations::forge::{self, Connections};
 use serde::Deserialize;
 
 use crate::context::Context;
@@ -34,14 +31,5 @@ pub fn secret_files(context: &Context) -> Vec<PathBuf> {
 
 /// Those of the environment come first, so they win.
 fn entries(context: &Context) -> Result<Vec<forge::Settings>, String> {
-    let mut entries = context.config.forges.clone();
-    for entry in &mut entries {
-        for secret in [&mut entry.token, &mut entry.private_key, &mut entry.webhook_secret] {
-            // The same file is meant wherever a command is run from.
-            if let Some(SecretSource::File { file }) = secret {
-                *file = context.config_file.with_file_name("").join(&file);
-            }
-        }
-    }
-    Ok([forge::Settings::from_environment()?, entries].concat())
+    Ok([forge::Settings::from_environment()?, context.config.forges.clone()].concat())
 }

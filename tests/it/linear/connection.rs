@@ -98,3 +98,14 @@ async fn a_faulty_entry_stops_the_server_but_no_command_that_does_without_linear
         rivetd.json(&["task", "list"]).await;
     }
 }
+
+#[tokio::test]
+async fn relative_paths_in_the_configuration_start_from_its_folder() {
+    let (linear, mut rivetd) = (Linear::start().await, Rivetd::default());
+    rivetd.env.remove("RIVETD_DATABASE_URL");
+    let entry = format!("[[linear]]\nurl = '{}'\napi_key = {{ file = 'linear.key' }}", linear.url);
+    rivetd.configure(&format!("database_url = 'sqlite:other.db'\n{entry}"));
+    std::fs::write(rivetd.data().join("linear.key"), API_KEY).unwrap();
+    assert_eq!(status(&rivetd, 0).await["connected"], true);
+    assert!(rivetd.data().join("other.db").exists());
+}
