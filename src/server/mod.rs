@@ -69,7 +69,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     app.settings.linear.check().map_err(anyhow::Error::msg)?;
     let org = match context.org {
         Some(_) => context.organization(app).await?,
-        None => app.organization_ids().await?[0],
+        None => {
+            // An older organisation may have been imported since, and must not take the worker away.
+            let all = app.organization_ids().await?;
+            *all.iter().find(|&&org| opened.bus.id_file(org).exists()).unwrap_or(&all[0])
+        }
     };
     for source in &args.repos {
         let operator = organizations::operator(app, org, None).await?;

@@ -53,6 +53,18 @@ async fn an_organisation_goes_to_the_other_database_and_back_exactly() {
 }
 
 #[tokio::test]
+async fn importing_an_older_organisation_leaves_the_worker_where_it_is() {
+    let older = on_sqlite();
+    older.json(&["member", "list"]).await;
+    let mut shop = shop("", &[]).await;
+    shop.rivetd.stop();
+    import(&older, &shop.rivetd).await;
+    shop.rivetd.start().await;
+    let task = shop.run_task("say here").await;
+    assert_eq!(shop.client.text(&task, "assistant").await, "here");
+}
+
+#[tokio::test]
 async fn a_failed_import_leaves_the_store_empty() {
     let (source, target) = (on_sqlite(), Rivetd::default());
     source.json(&["member", "add", "dev@example.com"]).await;
