@@ -53,6 +53,24 @@ async fn two_people_editing_one_draft_lose_no_text() {
 }
 
 #[tokio::test]
+async fn a_form_whose_action_failed_can_be_sent_again() {
+    let (shop, owner) = signed_in(&[]).await;
+    let task = shop.run_task("true").await;
+    let path = format!("/tasks/{}/pull-request", task.id);
+    let opened = owner.get(&path).await;
+    assert_eq!(
+        edit(&owner, &path, &opened, "create", ["Work", ""]).await.status,
+        409,
+        "there is no work yet"
+    );
+
+    shop.client.send(&task, "echo work > file.txt").await;
+    shop.client.until(&task, "done").await;
+    assert_eq!(edit(&owner, &path, &opened, "create", ["Work", ""]).await.status, 303);
+    assert_eq!(shop.client.task(&task).await["pullRequest"]["title"], "Work");
+}
+
+#[tokio::test]
 async fn merging_anyway_needs_the_reviewed_head_and_is_recorded() {
     let (shop, owner) = signed_in(&["--check", "false"]).await;
     let task = shop.run_task("echo work > file.txt").await;

@@ -95,7 +95,8 @@ pub async fn act(visit: Visit) -> Result<Response> {
     // The branch's buttons come without the draft's fields.
     if let Some(revision) = visit.optional::<u64>("revision")? {
         let mut wording = Wording::typed(&visit);
-        if revision != draft.revision {
+        // After an action that failed, the form is sent again with the very text that it saved then.
+        if revision != draft.revision && wording != Wording::of(&draft) {
             let before = serde_json::from_str(visit.get("before")).unwrap_or_default();
             let clashes = wording.absorb(&before, &Wording::of(&draft));
             // Nothing is published that its sender has not seen.
@@ -125,11 +126,13 @@ pub async fn act(visit: Visit) -> Result<Response> {
             Prepare { base_branch: draft.base_branch.clone(), paths: None, refresh: false, generate },
         )
     };
-    let operation = visit.get("request");
+    // The form keeps its id after a failure, and may come back with another button or other work.
+    let operation = format!("{} {action} {}", visit.get("request"), draft.revision);
     match action {
         "save" => {}
         "update" => {
-            _ = pull_requests::update(caller, id, operation, draft.revision, visit.parse("metadata")?).await?
+            _ = pull_requests::update(caller, id, &operation, draft.revision, visit.parse("metadata")?)
+                .await?
         }
         "generate" => {
             let how =
@@ -152,15 +155,9 @@ pub async fn act(visit: Visit) -> Result<Response> {
         }
         other => {
             let action: Action = serde_json::from_value(other.into()).map_err(|_| unknown_action(other))?;
-            pull_requests::run_action(
-                caller,
-                id,
-                operation,
-                action,
-                prepare(None).await?.preparation_id,
-                draft.revision,
-            )
-            .await?;
+            let preparation = prepare(None).await?.preparation_id;
+            let operation = format!("{operation} {preparation}");
+            pull_requests::run_action(caller, id, &operation, action, preparation, draft.revision).await?;
         }
     }
     go_to(&viewed.at("pull-request"))
