@@ -71,6 +71,10 @@ impl Store {
                 OR store_leases.expires - excluded.expires > ? RETURNING 1"
         );
         self.pooled(move |conn| {
+            // Leases that are never released, such as one for each wrong password, are swept by later ones.
+            if rand::random_ratio(1, 64) {
+                conn.execute(&format!("DELETE FROM store_leases WHERE expires <= {now}"), &[])?;
+            }
             Ok(conn.number(&sql, &[Cell::Text(&name), Cell::Text(&holder), millis(ttl), millis(ttl)])? == 1)
         })
         .await

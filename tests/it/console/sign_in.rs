@@ -71,3 +71,22 @@ async fn suspending_or_removing_a_member_ends_their_sessions_for_good() {
     rivetd.json(&["member", "remove", "dev@example.com"]).await;
     assert_eq!(second.get("/").await.status, 303);
 }
+
+#[tokio::test]
+async fn the_leases_that_wrong_passwords_leave_do_not_pile_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let app = crate::history::world::open(store::Location::Sqlite(folder.path().join("rivetd.db"))).await;
+    for number in 0..5000 {
+        assert!(
+            app.store
+                .lease(&format!("attempt:{number}"), "visitor", std::time::Duration::ZERO)
+                .await
+                .unwrap()
+        );
+        let counted = app.store.query("SELECT count(*) FROM store_leases", vec![]).await.unwrap();
+        if counted[0][0].as_int().unwrap() < number {
+            return;
+        }
+    }
+    panic!("no lease that had run out was removed");
+}
