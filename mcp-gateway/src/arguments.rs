@@ -12,26 +12,27 @@ const MAX_ERROR: usize = 600;
 pub fn tidy(given: &mut JsonObject, schema: &JsonObject) {
     given.retain(|_, value| !value.is_null());
     for (name, value) in given {
-        let Some(Value::Object(schema)) = schema.get("properties").and_then(|all| all.get(name)) else {
-            continue;
-        };
-        match value {
-            Value::Object(inner) => tidy(inner, schema),
-            Value::Number(number) if number.is_f64() => {
-                if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0) {
-                    *number = (whole as i64).into();
-                }
+        tidy_value(value, schema.get("properties").map_or(&Value::Null, |all| &all[name.as_str()]));
+    }
+}
+
+fn tidy_value(value: &mut Value, schema: &Value) {
+    let Some(described) = schema.as_object() else { return };
+    match value {
+        Value::Object(inner) => tidy(inner, described),
+        Value::Array(items) => items.iter_mut().for_each(|item| tidy_value(item, &schema["items"])),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0) {
+                *number = (whole as i64).into();
             }
-            Value::String(text) => {
-                let choices = schema.get("enum").and_then(Value::as_array).into_iter().flatten();
-                if let Some(choice) =
-                    choices.filter_map(Value::as_str).find(|choice| choice.eq_ignore_ascii_case(text.trim()))
-                {
-                    *text = choice.into();
-                }
-            }
-            _ => {}
         }
+        Value::String(text) => {
+            let mut choices = schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            if let Some(choice) = choices.find(|choice| choice.eq_ignore_ascii_case(text.trim())) {
+                *text = choice.into();
+            }
+        }
+        _ => {}
     }
 }
 

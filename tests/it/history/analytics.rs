@@ -72,3 +72,11 @@ async fn search_finds_prompts_and_answers_and_takes_any_text() {
         ["R\u{e9}pare the login"]
     );
 }
+
+#[tokio::test]
+async fn dimensions_are_taken_in_any_letter_case() {
+    let shop = shop("", &[]).await;
+    shop.run_task("true").await;
+    let stats = shop.client.call("stats", json!({ "groupBy": ["Agent "] })).await;
+    assert_eq!(stats["groups"][0]["agent"], "shell");
+}
