@@ -9,9 +9,8 @@ use axum::{
     routing::post,
 };
 use commands::{App, pull_requests};
-use domain::Code;
 
-use crate::endpoint::refusal;
+use crate::endpoint::refused_delivery;
 
 /// A delivery about a pull request or a check is far smaller.
 const MAX_BODY: usize = 5 << 20;
@@ -33,8 +32,6 @@ async fn receive(
     let signature = headers.get("x-hub-signature-256").and_then(|value| value.to_str().ok());
     match pull_requests::deliver(&app, &org, signature.unwrap_or_default(), &body).await {
         Ok(()) => StatusCode::ACCEPTED.into_response(),
-        Err(failure) if failure.code == Code::Unauthenticated => refusal(StatusCode::UNAUTHORIZED, &failure),
-        Err(failure) if failure.code == Code::InvalidArgument => refusal(StatusCode::BAD_REQUEST, &failure),
-        Err(failure) => refusal(StatusCode::SERVICE_UNAVAILABLE, &failure),
+        Err(failure) => refused_delivery(failure),
     }
 }
