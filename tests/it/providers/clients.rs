@@ -3,7 +3,7 @@
 use serde_json::json;
 use testkit::agents::{AgentKind, TestAgent};
 use testkit::model::{Model, Step, script};
-use testkit::{Ran, Scenario, TaskRef, unique};
+use testkit::{Ran, Scenario, TaskRef, eventually, unique};
 
 const MANUAL: &str = include_str!("../../../docs/clients.md");
 
@@ -79,7 +79,15 @@ async fn every_provider_works_a_task() {
     let Scenario { client, repo, rivetd: _rivetd, .. } =
         Scenario::with(&format!("permissions.allow = ['touch ran']\n{config}"), &[]).await;
 
+    // On a busy machine the first look at five agents outlasts the server's wait for it.
+    let worker = eventually("the worker is online", async || {
+        let listed = client.call("list_workers", json!({})).await;
+        Some(listed["workers"][0].clone()).filter(|worker| worker["online"] == true)
+    })
+    .await;
+
     for agent in &agents {
+        assert!(worker["providers"].as_array().unwrap().contains(&json!(agent.name)), "{worker}");
         let prompt =
             script([Step::write("notes.txt", "one\n"), Step::run("touch ran"), Step::say("Written.")]);
         let create =
