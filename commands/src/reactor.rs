@@ -3,10 +3,11 @@
 //! They keep no position in the log. An event prompts a look at once, and a sweep finds whatever a crash or
 //! another gateway left undone, so a replay starts no effect. A lease keeps two processes off one subject.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use domain::{OrgId, Via};
+use domain::{Code, Failure, OrgId, Via};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use store::Notice;
 use tokio::{sync::broadcast::error::RecvError, time::MissedTickBehavior};
@@ -80,6 +81,13 @@ impl App {
                     {
                         true => app.holding(&lease, reactor.react(&actor, &subject)).await,
                         false => Ok(None),
+                    }
+                };
+                // A panic would otherwise leave the subject marked as in hand for ever.
+                let reaction = async {
+                    match AssertUnwindSafe(reaction).catch_unwind().await {
+                        Ok(ended) => ended,
+                        Err(_) => Err(Failure::new(Code::Internal, "the reactor panicked")),
                     }
                 };
                 match app.stopping.run_until_cancelled(reaction).await {

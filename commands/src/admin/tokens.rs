@@ -66,11 +66,13 @@ pub async fn create(caller: &Caller, user: UserId, name: &str, grant: Grant) -> 
     Ok(NewToken { view: view(caller, id, created.await?).await?, token })
 }
 
-/// A member's own, and for an owner everyone's. Revoked ones are gone from it.
+/// A member's own, and for an owner everyone's. Revoked ones, and those of removed members, are gone from it.
 pub async fn list(caller: &Caller) -> Result<Vec<TokenView>> {
     caller.require_person()?;
-    let tokens =
-        caller.all::<Token>().await?.into_iter().filter(|(_, token)| !token.revoked && sees(caller, token));
+    let members: BTreeSet<_> = super::members::list(caller).await?.iter().map(|member| member.id).collect();
+    let mut tokens = caller.all::<Token>().await?;
+    tokens.retain(|(_, token)| !token.revoked && sees(caller, token) && members.contains(&token.user));
+    let tokens = tokens.into_iter();
     futures::future::try_join_all(tokens.map(|(id, token)| view(caller, id, token))).await
 }
 

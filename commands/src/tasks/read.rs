@@ -189,15 +189,22 @@ impl TaskView {
         })
     }
 
-    /// Shortens prompts, which a person must see whole but a model need not, so that the result fits.
+    /// Shortens prompts and names, which a person must see whole but a model need not, so that the result fits.
     pub fn fit(mut self) -> Self {
-        let prompts: Vec<_> = self.chats.iter_mut().flat_map(|chat| &mut chat.pending_prompts).collect();
-        let each = BUDGET / 4 / prompts.len().max(1);
-        for prompt in prompts {
-            if Room(each).cut(&mut prompt.text) {
-                prompt.text.push('…');
+        fn shorten(texts: Vec<&mut String>) {
+            let each = BUDGET / 4 / texts.len().max(1);
+            for text in texts {
+                if Room(each).cut(text) {
+                    text.push('…');
+                }
             }
         }
+
+        let prompts = self.chats.iter_mut().flat_map(|chat| &mut chat.pending_prompts);
+        shorten(prompts.map(|prompt| &mut prompt.text).collect());
+        shorten(
+            self.chats.iter_mut().flat_map(|chat| chat.model.iter_mut().chain([&mut chat.title])).collect(),
+        );
         self
     }
 }

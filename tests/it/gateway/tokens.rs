@@ -38,6 +38,7 @@ async fn revocation_suspension_and_removal_hold_on_the_very_next_request() {
         rivetd.json(&["member", change, "dev@example.com"]).await;
         assert_eq!(status(&member).await, expected, "after {change}");
     }
+    assert_eq!(rivetd.json(&["token", "list"]).await["tokens"], json!([]), "it can never work again");
 }
 
 #[tokio::test]

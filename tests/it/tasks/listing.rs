@@ -63,3 +63,16 @@ async fn more_repositories_and_workers_than_a_result_holds_come_in_pages() {
         assert_eq!((listed, second.get("nextCursor")), (count, None), "{tool}");
     }
 }
+
+#[tokio::test]
+async fn a_task_with_all_the_conversations_it_can_have_still_fits_a_result() {
+    let shop = Scenario::with("worker.max_runs = 1", &[]).await;
+    let (prompt, model) = (format!("{}\n#!\nhang", "\u{1f980}".repeat(80)), "\u{1f980}".repeat(256));
+    let task = testkit::TaskRef::from(shop.rivetd.json(&["task", "run", &prompt, "--model", &model]).await);
+    let chat = || json!({ "worktreeId": task.id, "prompt": prompt, "clientRequestId": testkit::unique() });
+    for _ in 1..100 {
+        shop.client.call("create_chat", chat()).await;
+    }
+    shop.client.refused("create_chat", chat(), "invalid_argument").await;
+    assert_eq!(shop.client.task(&task).await["chats"].as_array().unwrap().len(), 100);
+}
