@@ -26,7 +26,10 @@ use crate::{
     context::{Context, Opened},
 };
 
-/// How long a start waits for the worker to find its agents, and a stop for calls in flight.
+/// How long a start waits for the worker to find its agents: longer than their probes can take, since until then
+/// every new task would be refused.
+const INTRODUCTION: Duration = Duration::from_secs(70);
+/// How long a stop waits for calls in flight.
 pub const GRACE: Duration = Duration::from_secs(10);
 
 /// Run the server, with a worker inside it
@@ -130,7 +133,7 @@ async fn start_worker(Opened { app, bus, .. }: &Opened, org: OrgId) -> Result<Op
             tracing::error!("the built-in worker stopped: {failure}");
         }
     });
-    let _ = tokio::time::timeout(GRACE, ended.run_until_cancelled(bus.introduced.cancelled())).await;
+    let _ = tokio::time::timeout(INTRODUCTION, ended.run_until_cancelled(bus.introduced.cancelled())).await;
     Ok(Some(running))
 }
 
