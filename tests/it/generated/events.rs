@@ -28,14 +28,18 @@ impl EachAggregate for Schemas {
                 .get_mut("properties")
                 .and_then(Value::as_object_mut)
                 .and_then(|fields| fields.shift_remove("text"));
-            data.get_mut("required")
-                .and_then(Value::as_array_mut)
-                .map(|names| names.retain(|name| name != "text"));
+            if let Some(Value::Array(names)) = data.get_mut("required") {
+                names.retain(|name| name != "text");
+            }
 
             let mut line =
                 json!({ "title": kind, "properties": { "type": { "const": kind }, "data": data } });
-            text.map(|text| line["properties"]["text"] = text);
-            variant.get("description").map(|description| line["description"] = description.clone());
+            if let Some(text) = text {
+                line["properties"]["text"] = text;
+            }
+            if let Some(description) = variant.get("description") {
+                line["description"] = description.clone();
+            }
             line
         };
         let events: Vec<_> = whole["oneOf"].as_array().unwrap().iter().map(line).collect();

@@ -193,9 +193,9 @@ async fn stats_equal_a_plain_count_over_the_export() {
 
         let (since, until, member) =
             ("2027-01-03".parse().ok(), "2027-01-09".parse().ok(), Some(world.users[1]));
+        let wanted = json!(member).to_string();
         let within = |(key, _): &(&[String; 5], _)| {
-            (json!(since).to_string()..=json!(until).to_string()).contains(&key[0])
-                && key[2] == json!(member).to_string()
+            (json!(since).to_string()..=json!(until).to_string()).contains(&key[0]) && key[2] == wanted
         };
         let some = stats(StatsQuery { since, until, member, ..Default::default() }).await;
         assert_figures(&some["total"], counted.iter().filter(within).map(|(_, sums)| sums));

@@ -155,7 +155,7 @@ mod tests {
         ] {
             let mut call = Call::default();
             call.learn(news, &options);
-            assert_eq!(call.action(make, &options), expected);
+            assert_eq!(call.action(make, true, &options), expected);
         }
     }
 }
