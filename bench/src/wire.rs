@@ -1,7 +1,10 @@
 //! An MCP client on one bare connection. A general HTTP client costs about as much as the server that it would
 //! measure, and the two share their cores.
 
-use std::io::Write;
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +13,12 @@ use tokio::{
     net::TcpStream,
 };
 
+/// The server closes a connection that has been idle for a little longer.
+const STALE: Duration = Duration::from_secs(10);
+
 pub struct Wire {
+    address: String,
+    used: Instant,
     stream: TcpStream,
     head: String,
     buffer: Vec<u8>,
@@ -30,14 +38,18 @@ struct Outcome {
 impl Wire {
     pub async fn connect(url: &str, token: &str) -> Self {
         let address = url.strip_prefix("http://").unwrap();
-        let stream = TcpStream::connect(address).await.unwrap();
-        stream.set_nodelay(true).unwrap();
         let head = format!(
             "POST /api/mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
              Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n\
              MCP-Protocol-Version: 2025-06-18\r\n"
         );
-        Self { stream, head, buffer: Vec::with_capacity(4096) }
+        Self {
+            address: address.into(),
+            used: Instant::now(),
+            stream: dial(address).await,
+            head,
+            buffer: Vec::with_capacity(4096),
+        }
     }
 
     /// The result of a call that must succeed. The name goes without `rivets_`.
@@ -62,6 +74,9 @@ impl Wire {
 
     /// The status and the body. A chunked body keeps its framing.
     pub async fn send(&mut self, tool: &str, arguments: &str) -> (u16, &[u8]) {
+        if std::mem::replace(&mut self.used, Instant::now()).elapsed() > STALE {
+            self.stream = dial(&self.address).await;
+        }
         let body = format!(
             r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"rivets_{tool}","arguments":{arguments}}}}}"#
         );
@@ -82,6 +97,12 @@ impl Wire {
             }
         }
     }
+}
+
+async fn dial(address: &str) -> TcpStream {
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
 }
 
 pub fn holds(body: &[u8], wanted: &str) -> bool {
