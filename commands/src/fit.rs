@@ -29,7 +29,12 @@ pub fn json_len(value: &impl Serialize) -> usize {
 /// Of a list in the order of its ids, keeps what follows `cursor` and fits. Returns the cursor for the rest.
 pub fn page<T: Serialize, I: Ord>(items: &mut Vec<T>, cursor: Option<I>, id: fn(&T) -> I) -> Option<I> {
     items.retain(|item| Some(id(item)) > cursor);
-    Room(BUDGET).keep(items).then(|| items.last().map(id))?
+    // At least one, even if the result is then refused as too large: an empty page would say that there is none.
+    let mut room = Room(BUDGET);
+    let kept = items.iter().take_while(|item| room.take(item)).count().max(1);
+    let next = (kept < items.len()).then(|| id(&items[kept - 1]));
+    items.truncate(kept);
+    next
 }
 
 /// Bytes still to be had in a result.
