@@ -74,13 +74,12 @@ function onChange(changed) {
   }
 }
 
-/** @type {Set<string> | undefined} */
-let known;
-
 /** @type {(waiting: Waiting[]) => void} */
 function notify(waiting) {
-  const fresh = waiting.filter((task) => known && !known.has(task.worktreeId));
-  known = new Set(waiting.map((task) => task.worktreeId));
+  // Shared between tabs, so that nothing is missed while one takes over the listening from another.
+  const known = localStorage.getItem("waiting")?.split(" ");
+  localStorage.setItem("waiting", waiting.map((task) => task.worktreeId).join(" "));
+  const fresh = waiting.filter((task) => known && !known.includes(task.worktreeId));
   if (!("Notification" in window) || Notification.permission !== "granted") return;
   for (const task of fresh) {
     const title = task.status === "awaiting_input" ? "An agent asks for permission" : "A task waits for approval";

@@ -20,13 +20,12 @@ await signedIn(async (page) => {
 
   // A second tab on the list must learn of the prompt without being reloaded.
   const list = await page.context().newPage();
-  await page.context().exposeFunction("notified", (title: string) => notifications.push(title));
-  const notifications: string[] = [];
   await page.context().addInitScript(`window.Notification = class extends EventTarget {
     static permission = "granted";
-    constructor(title) { super(); window.notified(title); }
+    constructor(title) { super(); localStorage.setItem("notified", title); }
   }`);
   await list.goto("/");
+  await list.waitForFunction(() => localStorage.getItem("waiting") === "", undefined, { polling: 50 });
 
   await page.goto("/new");
   await page.getByLabel("What should the agent do?").fill("Greet\n#!\nask 'touch it' && echo hello > greeting.txt; say '**Written**'");
@@ -36,7 +35,7 @@ await signedIn(async (page) => {
   await page.getByLabel("Start from").fill("");
   await press("Start the task");
   await list.getByRole("heading", { name: "Needs a person" }).waitFor();
-  assert.deepEqual(notifications, ["An agent asks for permission"]);
+  await list.waitForFunction(() => localStorage.getItem("notified") === "An agent asks for permission", undefined, { polling: 50 });
 
   await page.getByLabel("Message").fill("say again");
   await press("Allow");
