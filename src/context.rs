@@ -158,7 +158,16 @@ impl Context {
     }
 
     pub async fn open(&self) -> Result<Opened> {
-        self.open_as(uuid::Uuid::new_v4().to_string()).await
+        let opened = self.open_bare(uuid::Uuid::new_v4().to_string()).await?;
+        if organizations::bootstrap(&opened.app, operator_email).await? {
+            // After a mistyped --data, a check or a backup of the new store would otherwise look like success.
+            let place = match &self.location {
+                Location::Sqlite(file) => file.display().to_string(),
+                Location::Postgres(_) => "the database".into(),
+            };
+            eprintln!("note: {place} had no log, so this is a new one, with the organisation `default`");
+        }
+        Ok(opened)
     }
 
     pub async fn organization(&self, app: &App) -> Result<OrgId> {

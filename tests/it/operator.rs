@@ -21,6 +21,13 @@ async fn first_commands_that_race_make_one_organisation_with_one_owner() {
 }
 
 #[tokio::test]
+async fn a_command_that_starts_a_new_log_says_so() {
+    let rivetd = Rivetd::default();
+    assert!(rivetd.run(&["audit", "verify"]).await.stderr.contains("had no log"));
+    assert_eq!(rivetd.run(&["audit", "verify"]).await.stderr, "");
+}
+
+#[tokio::test]
 async fn members_are_unique_and_the_last_owner_stays() {
     let rivetd = Rivetd::default();
     let added = join_all((0..4).map(|_| rivetd.run(&["member", "add", " Dev@Example.com"]))).await;

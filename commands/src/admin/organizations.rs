@@ -63,7 +63,7 @@ pub async fn resolve(app: &App, wanted: Option<&str>) -> Result<OrgId> {
         }
         (None, [only]) => Ok(only.id),
         (None, _) => {
-            let names: Vec<_> = all.iter().map(|org| org.name.as_str()).collect();
+            let names: Vec<_> = all.iter().map(|org| format!("{} ({})", org.name, org.id)).collect();
             Err(Failure::invalid(format!("name the organisation with --org: {}", names.join(", "))))
         }
     }

@@ -32,7 +32,7 @@ async fn configuration_checkpoints_and_exports_work_however_they_were_saved() {
         }
         target.json(&["audit", "import", "log.jsonl", "--checkpoint", "kept.json"]).await;
         assert_eq!(target.json(&["member", "list"]).await, members);
-        assert!(target.root().join("chosen.db").exists());
+        assert!(target.data().join("chosen.db").exists());
     }
 }
 
