@@ -31,6 +31,16 @@ impl Gitea {
         format!("{}/{}.git", self.url.replace("://", &format!("://owner:{}@", self.token)), self.repository)
     }
 
+    /// Gitea notes a first push in the background, and until then answers 404 to anything about pull requests.
+    pub async fn until_filled(&self) {
+        let path = format!("repos/{}", self.repository);
+        crate::eventually("Gitea has noted the first push", async || {
+            let repository = self.request(&self.token, Method::GET, &path, Value::Null).await.unwrap();
+            (repository["empty"] == false).then_some(())
+        })
+        .await;
+    }
+
     /// Calls an endpoint below the repository's own, which must succeed.
     pub async fn call(&self, method: &str, path: &str, body: Value) -> Value {
         self.try_call(method, path, body).await.unwrap_or_else(|error| panic!("{method} {path}: {error}"))

@@ -13,8 +13,8 @@ use super::Office;
 
 /// Each tool with its arguments: `?` marks an optional one, and `+` an optional one that Rivets lacks.
 const TOOLS: &str = "whoami
-    list_repos
-    list_workers
+    list_repos cursor+
+    list_workers cursor+
     list_tasks repoId? status? includeArchived? limit? cursor+
     get_task worktreeId
     get_task_output worktreeId? chatId? afterSeq? limit? waitSeconds+

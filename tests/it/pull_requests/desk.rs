@@ -70,6 +70,9 @@ impl Desk {
         let (relay, checkout) = (Relay::to(url).await, Checkout::new(rivetd.root().join("colleague")));
         checkout.git(&["remote", "add", "origin", &origin]);
         checkout.git(&["push", "-q", "origin", "main"]);
+        if let Host::Gitea(gitea) = &host {
+            gitea.until_filled().await;
+        }
         if !login.is_empty() {
             rivetd.configure(&format!(
                 "[[forges]]\n{login}\nurl = '{}'\nwebhook_secret = '{WEBHOOK_SECRET}'",
