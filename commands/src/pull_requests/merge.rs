@@ -109,13 +109,16 @@ async fn ask(caller: &Caller, site: &Site, known: Option<PullRequest>, request: 
 /// The reactor's part.
 pub(super) async fn carry_out(site: &Site, merging: &Merging) -> Result<()> {
     let fresh = AtomicBool::new((crate::now() - merging.at).abs() < FRESH);
-    let outcome =
-        match reactors::persist(|| attempt(site, merging, fresh.swap(false, Ordering::Relaxed))).await {
-            Ok(Some(Merged::Done(commit))) => Event::PullRequestMerged { head: merging.head, commit },
-            Ok(Some(Merged::Queued)) => Event::MergeQueued {},
-            Ok(None) => return Ok(()),
-            Err(Failure { code, message, hint }) => Event::MergeFailed { code, text: (message, hint) },
-        };
+    let outcome = match reactors::persist(site, || {
+        attempt(site, merging, fresh.swap(false, Ordering::Relaxed))
+    })
+    .await
+    {
+        Ok(Some(Merged::Done(commit))) => Event::PullRequestMerged { head: merging.head, commit },
+        Ok(Some(Merged::Queued)) => Event::MergeQueued {},
+        Ok(None) => return Ok(()),
+        Err(Failure { code, message, hint }) => Event::MergeFailed { code, text: (message, hint) },
+    };
     let unanswered = |now: &PullRequest| Ok((now.merging.as_ref() == Some(merging)).then(|| outcome.clone()));
     site.actor.decide(site.id, unanswered).await.map(drop)
 }

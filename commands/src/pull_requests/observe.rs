@@ -2,7 +2,7 @@
 
 use domain::{
     Code, Failure, Via,
-    publication::Publication,
+    publication::{Publication, Work},
     pull_request::{Event, Observation, PullRequest, Snapshot, State},
     repo::Forge,
 };
@@ -15,6 +15,8 @@ const ATTEMPTS: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Depth {
     Bare,
+    /// The same, for the operation that is editing the pull request.
+    Editing,
     /// With the checks and the reviews.
     Full,
 }
@@ -40,10 +42,18 @@ impl Site {
                 .observer()
                 .transact(|tx| async move {
                     let mut pull = tx.load::<PullRequest>(self.id).await?;
-                    let events = self.changes(pull.state.as_ref(), seen);
+                    let mut events = self.changes(pull.state.as_ref(), seen);
                     // Someone else has recorded a look meanwhile, which may be the later of the two.
                     if pull.get()?.revision != revision && !events.is_empty() {
                         return Ok(None);
+                    }
+                    // A forge makes an edit field by field, so only the editor knows when it is whole.
+                    let is_edit = |event: &Event| matches!(event, Event::PullRequestEdited { .. });
+                    if depth != Depth::Editing
+                        && events.iter().any(is_edit)
+                        && tx.load::<Publication>(self.id).await?.state.is_some_and(is_editing)
+                    {
+                        events.retain(|event| !is_edit(event));
                     }
                     pull.emit(events);
                     Ok(pull.state)
@@ -108,4 +118,8 @@ impl Site {
         server.metadata.correlation = self.actor.metadata.correlation;
         server
     }
+}
+
+fn is_editing(publication: Publication) -> bool {
+    publication.running.is_some_and(|running| matches!(running.plan.work, Work::Update { .. }))
 }

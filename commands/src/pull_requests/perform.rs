@@ -29,7 +29,7 @@ pub(super) async fn perform(site: &Site) -> Result<()> {
         step(site, publication.still_running(first).ok_or_else(taken_over)?).await
     };
     let operation = first.key;
-    let (event, standing) = match reactors::persist(attempt).await {
+    let (event, standing) = match reactors::persist(site, attempt).await {
         Ok((head, text)) => {
             let conflicts = first.plan.work != Work::Discard && !text.is_empty();
             (
@@ -142,7 +142,7 @@ async fn create(site: &Site, running: &Operation, head: Sha) -> Result<()> {
 
 async fn update(site: &Site, running: &Operation, metadata_revision: u64) -> Result<Finished> {
     let (text, is_draft) = (&running.inputs.description, running.plan.is_draft);
-    let pull = site.refresh(Depth::Bare).await?.ok_or(Refusal::NotOpened)?;
+    let pull = site.refresh(Depth::Editing).await?.ok_or(Refusal::NotOpened)?;
     if (&pull.description, pull.is_draft) == (text, is_draft) {
         return Ok((pull.head, vec![]));
     }
@@ -153,7 +153,7 @@ async fn update(site: &Site, running: &Operation, metadata_revision: u64) -> Res
         site.edit_plain(updated?).await?;
     } else {
         // Also after a failure, since part of it may have been done.
-        let seen = site.refresh(Depth::Bare).await;
+        let seen = site.refresh(Depth::Editing).await;
         updated.and(seen)?;
     }
     Ok((pull.head, vec![]))

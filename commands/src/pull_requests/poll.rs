@@ -116,6 +116,10 @@ impl Reactor for Poll {
         let mut ids = tasks(store, org, Wanted::OpenAfter(last.last_in_turn), OTHERS).await.or_fail()?;
         let round = Round { at, last_in_turn: ids.get(OTHERS - 1).copied() };
         store.put_note(&Round::key(actor), &serde_json::json!(round).to_string(), None).await.or_fail()?;
+        // The first pull request was looked at as it was opened, so this round only starts the clock.
+        if last.at == Time::default() {
+            return Ok(());
+        }
         ids.extend(tasks(store, org, Wanted::ChangedSince(at - LATELY), LIVELY).await.or_fail()?);
         ids.sort();
         ids.dedup();

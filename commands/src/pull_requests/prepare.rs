@@ -150,7 +150,7 @@ pub(super) async fn write(site: &Site) -> Result<()> {
         return Ok(());
     };
     let (job, step) = (Digest::of_json(&(site.id, attempt, order)), WriteCandidate { order, text });
-    let written = reactors::persist(|| site.job(job, &step.text.base_branch, step.clone()));
+    let written = reactors::persist(site, || site.job(job, &step.text.base_branch, step.clone()));
     let superseded = |now: &Candidate| now.attempt != attempt;
     let Some(result) = reactors::unless(site, superseded, written).await? else { return Ok(()) };
     site.actor.decide(site.id, |now: &Candidate| Ok(now.answer(attempt, result.clone()))).await.map(drop)

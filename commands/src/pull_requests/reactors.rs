@@ -79,10 +79,16 @@ pub(super) fn is_passing(failure: &Failure) -> bool {
 }
 
 /// Repeats an attempt that can run twice, until its result is one to record.
-pub(super) async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+pub(super) async fn persist<T, F: Future<Output = Result<T>>>(
+    site: &Site,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     let (started, mut pause, mut unsure) = (Instant::now(), Duration::from_millis(100), false);
     loop {
         match attempt().await {
+            Err(failure) if failure.code == Code::WorkerOffline && is_revoked(site).await => {
+                return Err(failure);
+            }
             Err(failure) if is_passing(&failure) && started.elapsed() < PATIENCE => {
                 tracing::debug!(%failure, "will try again");
                 unsure = true;
@@ -95,6 +101,11 @@ pub(super) async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn()
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(15));
     }
+}
+
+/// Such a worker will not be back.
+async fn is_revoked(site: &Site) -> bool {
+    site.actor.get::<domain::worker::Worker>(site.task.worker).await.is_ok_and(|worker| worker.revoked)
 }
 
 /// Does `work`, or gives `None` as soon as the stream's state makes it `pointless`.

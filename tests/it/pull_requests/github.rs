@@ -78,8 +78,8 @@ async fn half_an_update_and_a_rate_limit_are_reported_and_can_be_retried() {
     hub.world().graphql_error = None;
     assert_eq!(work.call("update_pr", update).await["pullRequest"]["isDraft"], true);
 
-    hub.world().rate_limited = Some(3000);
     let (head, before) = (desk.tip(&work.task.branch), hub.world().traffic.len());
+    hub.world().rate_limited = Some(3000);
     for _ in 0..3 {
         work.cannot_merge(&head, "upstream_rate_limited").await;
     }
@@ -90,6 +90,27 @@ async fn half_an_update_and_a_rate_limit_are_reported_and_can_be_retried() {
     );
     let sent = hub.world().traffic.len() - before;
     assert_eq!(sent, 1, "nothing is sent while the forge says to wait");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_look_in_the_middle_of_an_update_records_no_half_of_it() {
+    let desk = Desk::github().await.unwrap();
+    let (mut work, _) = desk.opened("echo work > work.txt").await;
+    let before = work.pull().await;
+    work.save(json!({ "title": "Better", "isDraft": true })).await;
+
+    // The title has changed by the time of this request, which changes the draft state.
+    desk.relay().arm(testkit::forges::Fault::Delay, "POST", "/graphql");
+    let look = async {
+        desk.relay().until_struck().await;
+        let seen = work.call("pr_workspace", json!({})).await;
+        desk.relay().release();
+        seen
+    };
+    let (updated, seen) =
+        tokio::join!(work.call("update_pr", work.update(&before["metadataRevision"])), look);
+    assert_eq!(seen["pullRequest"]["title"], before["title"]);
+    assert_eq!(updated["pullRequest"]["metadataRevision"], 2);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
