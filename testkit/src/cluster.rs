@@ -132,6 +132,15 @@ impl Cluster {
         eventually(&format!("{tool} reaches a worker"), call).await
     }
 
+    /// What `task diff` prints, once the task's worker is within reach.
+    pub async fn diff(&self, task: &TaskRef) -> crate::Ran {
+        let ran = async || Some(self.operator.run(&["task", "diff", &task.id]).await);
+        eventually("the worker answers", async || {
+            ran().await.filter(|ran| !ran.stderr.contains("cannot be reached"))
+        })
+        .await
+    }
+
     fn node(&self, config: &str, registered: Value) -> Node {
         let mut rivetd = Rivetd::default();
         rivetd.env.remove("RIVETD_DATABASE_URL");

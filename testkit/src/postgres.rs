@@ -60,10 +60,7 @@ impl Server {
     /// `None` without `RIVETD_TEST_POSTGRES_BIN`.
     pub fn create() -> Option<Server> {
         let bin = needs("RIVETD_TEST_POSTGRES_BIN")?.into();
-        // Below the range that the system hands out, so that no client takes it while the server is down.
-        let port = std::iter::repeat_with(|| rand::random_range(10_000..20_000))
-            .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())?;
-        let server = Server { bin, dir: TempDir::new().unwrap(), port };
+        let server = Server { bin, dir: TempDir::new().unwrap(), port: crate::processes::own_port() };
         give_away(server.dir.path());
         run(server.program("initdb").args("-N -A trust -U postgres -E UTF8 --locale C data".split(' ')));
         server.start();

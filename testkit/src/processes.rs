@@ -3,6 +3,10 @@
 use std::{
     fs,
     path::Path,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -33,9 +37,14 @@ pub fn end_all_within(root: &Path) {
     }
 }
 
-/// A free loopback address that stays free while its server restarts: the port lies below those that the
-/// system hands out by itself.
+/// A free loopback port that stays free while its server restarts: it lies below those that the system hands out by
+/// itself, and no other test of this process is given it.
+pub fn own_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| rand::random_range(0..10_000).into());
+    let mut candidates = std::iter::repeat_with(|| 10_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 10_000);
+    candidates.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 pub fn own_address() -> String {
-    let candidates = std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(10_000..20_000)));
-    candidates.into_iter().find(|address| std::net::TcpListener::bind(address).is_ok()).unwrap()
+    format!("127.0.0.1:{}", own_port())
 }

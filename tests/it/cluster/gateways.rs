@@ -47,7 +47,7 @@ async fn a_gateway_sees_anothers_writes_reaches_its_worker_and_refuses_a_revoked
     let file =
         Cluster::once_reachable(&other, "read_file", json!({ "worktreeId": task.id, "path": "file" })).await;
     assert_eq!(file["content"], "hello\n");
-    assert!(cluster.operator.run(&["task", "diff", &task.id]).await.stdout.contains("+hello"));
+    assert!(cluster.diff(&task).await.stdout.contains("+hello"));
     other.call("cancel_task", json!({ "chatId": task.chat })).await;
     one.until(&task, "cancelled").await;
 

@@ -32,9 +32,13 @@ async fn a_remote_worker_runs_a_task_with_no_store_and_hands_over_a_diff_larger_
     assert_eq!(client.text(&task, "assistant").await, "Written.");
     let file = Cluster::once_reachable(&client, "read_file", read(&task, "big.txt")).await;
     assert_eq!(file["size"], 5_000_000);
-    client.refused("read_file", read(&task, "missing.txt"), "not_found").await;
+    let missing = async || {
+        let failure = client.try_call("read_file", read(&task, "missing.txt")).await.unwrap_err();
+        (failure["code"] != "worker_offline").then_some(failure)
+    };
+    assert_eq!(eventually("the worker answers", missing).await["code"], "not_found");
 
-    let diff = cluster.operator.run(&["task", "diff", &task.id]).await;
+    let diff = cluster.diff(&task).await;
     let added: String = (1..=50_000).map(|line| format!("+{line:099}\n")).collect();
     assert!(diff.stdout.contains(&added), "{} bytes; {}", diff.stdout.len(), diff.stderr);
     assert!(!cluster.workers[0].rivetd.data().join("rivetd.db").exists());
@@ -156,4 +160,51 @@ async fn one_token_works_on_one_machine_until_that_is_gone_with_no_run_left() {
     twin.rivetd.env.insert("RIVETD_WORKER_TOKEN_FILE".into(), file.display().to_string());
     twin.rivetd.start_worker().await;
     client.until(&cluster.create_task(&client, json!({}), "say hello").await, "done").await;
+}
+
+#[tokio::test]
+async fn a_remote_worker_commits_and_merges_and_once_revoked_holds_up_no_operation() {
+    let Some(mut cluster) = Cluster::new().await else { return };
+    let client = cluster.add_gateway("").await;
+    let worker = cluster.add_worker("", &[]).await;
+    cluster.operator.json(&["repo", "set", "shop", "--no-checks"]).await;
+    let mut actions = vec![];
+    for script in ["echo one > one.txt", "echo two > two.txt"] {
+        let task = cluster.create_task(&client, json!({}), script).await;
+        client.until(&task, "done").await;
+        client
+            .call("save_pr_draft", json!({ "worktreeId": task.id, "expectedRevision": 0, "title": script }))
+            .await;
+        let prepare = json!({ "worktreeId": task.id, "baseBranch": "main", "generate": false });
+        let prepared = Cluster::once_reachable(&client, "prepare_pr", prepare).await;
+        actions.push(json!({
+            "worktreeId": task.id, "operationId": "open", "action": "create", "draftRevision": 1,
+            "preparationId": prepared["preparationId"],
+        }));
+    }
+    let open = async || Cluster::once_reachable(&client, "run_pr_action", actions[0].clone()).await;
+    let opened =
+        eventually("it is open", async || Some(open().await).filter(|it| it["state"] == "done")).await;
+    let merge = json!({ "worktreeId": actions[0]["worktreeId"], "expectedHeadSha": opened["headSha"] });
+    let merge = async || Cluster::once_reachable(&client, "merge_pull_request", merge.clone()).await;
+    eventually("it is merged", async || (merge().await["merged"] == true).then_some(())).await;
+    assert_eq!(cluster.checkout.git(&["show", "main:one.txt"]), "one");
+
+    // The push hangs until the worker is gone.
+    let [hook, begun] = [".git/hooks/pre-receive", ".git/begun"].map(|name| cluster.checkout.path.join(name));
+    std::fs::create_dir_all(hook.parent().unwrap()).unwrap();
+    std::fs::write(&hook, format!("#!/bin/sh\ntouch {}; exec sleep 600", begun.display())).unwrap();
+    std::fs::set_permissions(&hook, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let revoke = async {
+        eventually("the push has begun", async || begun.exists().then_some(())).await;
+        cluster.operator.json(&["worker", "revoke", &worker]).await;
+        let failed =
+            async || cluster.operator.events().await.into_iter().find(|it| it["type"] == "OperationFailed");
+        eventually("the operation has failed", failed).await
+    };
+    let push = eventually("the operation is accepted", async || {
+        _ = client.try_call("run_pr_action", actions[1].clone()).await;
+        begun.exists().then_some(())
+    });
+    assert_eq!(tokio::join!(push, revoke).1["data"]["code"], "worker_offline");
 }

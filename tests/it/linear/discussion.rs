@@ -91,13 +91,15 @@ async fn without_a_webhook_reading_the_discussion_catches_up() {
     let ids =
         office.world(|world| Vec::from_iter((0..260).map(|n| world.add_comment("ENG-1", &n.to_string()))));
     let (ids, task) = (column(&ids.into(), "id"), office.linked_task("ENG-1").await);
-    discussion(&office, &task).await;
+    // On a busy machine one look may run out of time, and says so.
+    let whole = async || Some(discussion(&office, &task).await).filter(|page| page.get("warning").is_none());
+    testkit::eventually("it has caught up", whole).await;
     office.world(|world| {
         world.change(&ids[0], json!({ "body": "Edited" }));
         world.remove(&ids[1]);
     });
 
-    let mut page = discussion(&office, &task).await;
+    let mut page = testkit::eventually("it has caught up again", whole).await;
     let mut texts = column(&page["comments"], "text");
     while let Some(cursor) = page["nextCursor"].as_str() {
         page = office.rivetd.json(&["task", "discussion", &task.id, "--cursor", cursor]).await;

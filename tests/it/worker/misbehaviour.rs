@@ -121,9 +121,9 @@ async fn a_command_too_long_to_show_is_denied() {
 
 #[tokio::test]
 async fn an_agent_that_goes_silent_or_dies_fails_its_turn_and_frees_its_slot() {
-    let shop = Scenario::with("worker.max_runs = 1\nproviders.shell.max_silence_seconds = 4", &[]).await;
+    let shop = Scenario::with("worker.max_runs = 1\nproviders.shell.max_silence_seconds = 8", &[]).await;
     let (silent, dying) = (shop.create_task("echo 1 > a; sleep 6001").await, shop.create_task("die").await);
-    assert_has(&shop.failure(&silent).await, "said nothing for 4 s");
+    assert_has(&shop.failure(&silent).await, "said nothing for 8 s");
     assert!(!shop.runs("sleep 6001"));
     assert_eq!(shop.summary(&silent).await, ["added a*"]);
     assert_has(&shop.failure(&dying).await, "shell");

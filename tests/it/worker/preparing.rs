@@ -54,7 +54,7 @@ async fn a_failed_setup_keeps_the_agent_out_until_it_has_succeeded_once() {
 
 #[tokio::test]
 async fn a_setup_that_is_cancelled_or_cut_off_leaves_no_process_and_runs_again() {
-    let setup = "test -e fixed && exit; setsid sleep 6001 & echo installing; touch begun; sleep 6002";
+    let setup = "test -e fixed && exit; setsid sleep 6001 & touch begun; echo installing; sleep 6002";
     for config in ["", "worker.confine = false"] {
         let mut shop = Scenario::with(config, &["--setup", setup]).await;
         let task = shop.create_task("say dropped").await;

@@ -90,7 +90,8 @@ async fn cancel_leaves_no_process_and_keeps_the_work() {
         let task = shop.create_task(&format!("{script}; {ending}")).await;
         shop.client.until_said(&task, "ready").await;
         shop.client.send(&task, "say dropped").await;
-        assert!(shop.runs("sleep 6001") && shop.runs("sleep 6002"));
+        let both = async || (shop.runs("sleep 6001") && shop.runs("sleep 6002")).then_some(());
+        eventually("both daemons run", both).await;
         shop.cancel(&task).await;
         assert!(!shop.runs("sleep 600") && !shop.runs("shell-agent"), "{:?}", shop.rivetd.processes());
         assert_eq!(shop.client.text(&task, "error").await, "");
