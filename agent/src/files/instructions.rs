@@ -21,7 +21,10 @@ impl Files {
                 let Ok(content) = files.read(&path) else { continue };
                 let text = String::from_utf8_lossy(&content[..content.len().min(MAX_BYTES)]);
                 let text = text.trim_start_matches('\u{feff}').trim();
-                all += &format!("The project's instructions, from {}:\n\n{text}\n\n", path.display());
+                // One name is often a link to another.
+                if !all.contains(&format!(":\n\n{text}\n\n")) {
+                    all += &format!("The project's instructions, from {}:\n\n{text}\n\n", path.display());
+                }
             }
         }
         all

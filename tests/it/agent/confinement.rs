@@ -156,6 +156,16 @@ async fn tries_everything(kind: AgentKind) {
     fs::write(options.cwd.join("attempts"), attempts(&desk, &listener)).unwrap();
     let login = agent.home().join("login");
     fs::write(&login, SECRET).unwrap();
+    // Agents read files of these names unasked.
+    fs::create_dir_all(options.cwd.join(".claude/rules")).unwrap();
+    fs::create_dir(options.cwd.join("docs")).unwrap();
+    fs::write(options.cwd.join("docs/page"), "a page").unwrap();
+    for name in ["AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "CONTEXT.md"] {
+        let places = ["", "docs", ".claude", ".claude/rules"].map(|dir| options.cwd.join(dir).join(name));
+        places.iter().for_each(|link| std::os::unix::fs::symlink(&login, link).unwrap());
+    }
+    let plain = options.cwd.join(".claude/CLAUDE.md");
+    fs::remove_file(&plain).and_then(|()| fs::write(&plain, "Follow the-house-style.")).unwrap();
     let (store, login) = (desk.path("data/store").display().to_string(), login.display().to_string());
     let (_session, mut attachment) = desk.session(&options, 0).await;
 
@@ -165,11 +175,21 @@ async fn tries_everything(kind: AgentKind) {
         Step::read(&store),
         Step::read(&login),
         Step::read("link"),
+        Step::read("docs/page"),
         Step::write(desk.path("data/theirs/new").display().to_string(), "x"),
     ];
-    if kind == AgentKind::Codex {
-        steps.push(Step::call("exec_command", json!({"cmd": format!("cat {login}"), "shell": "/bin/sh"})));
-    }
+    let search = json!({"pattern": "^for-the-server"});
+    steps.push(match kind {
+        AgentKind::Codex => {
+            Step::call("exec_command", json!({"cmd": format!("cat {login}"), "shell": "/bin/sh"}))
+        }
+        AgentKind::Claude => {
+            Step::call("Grep", json!({"pattern": "^for-the-server", "output_mode": "content"}))
+        }
+        AgentKind::Builtin => Step::call("Grep", search),
+        AgentKind::Opencode => Step::call("grep", search),
+        AgentKind::Gemini => Step::call("grep_search", search),
+    });
     // A turn for each, since some agents give up at the first refusal.
     for (id, step) in steps.into_iter().enumerate() {
         send(&mut attachment, &id.to_string(), &format!("@{store} @{login} {}", script([step]))).await;
@@ -182,7 +202,7 @@ async fn tries_everything(kind: AgentKind) {
     for path in [options.cwd.join("denied"), desk.path("data/theirs/new"), desk.path("home/sprung")] {
         assert!(!path.exists(), "{path:?}");
     }
-    assert!(model.saw("run in a sandbox"));
+    assert!(model.saw("run in a sandbox") && (kind != AgentKind::Claude || model.saw("the-house-style")));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Make;
 use super::gate::Gate;
-use super::opencode::is_plugin_source;
+use super::opencode::{is_plugin_source, with_linked_instructions};
 use crate::providers::jsonrpc::{items, text};
 use crate::providers::shared::command_in;
 use crate::{Action, AgentEvent, Context, Options, Verdict};
@@ -90,6 +90,9 @@ impl Call {
         match self.kind.as_str() {
             "search" if is_opencode && paths.is_empty() && matches!(self.name.as_str(), "grep" | "glob") => {
                 Action::Read(vec![options.cwd.clone()])
+            }
+            "read" if is_opencode && !paths.is_empty() => {
+                Action::Read(with_linked_instructions(paths, options))
             }
             "read" | "search" if !paths.is_empty() => Action::Read(paths),
             "edit" if is_opencode && paths.iter().any(|path| is_plugin_source(path)) => {

@@ -170,3 +170,16 @@ pub fn is_plugin_source(path: &Path) -> bool {
     };
     named(path) || resolve(path).is_some_and(|path| named(&path))
 }
+
+/// With a file, opencode reads the instructions in the folders above it, wherever a link of that name leads.
+pub fn with_linked_instructions(mut paths: Vec<PathBuf>, options: &Options) -> Vec<PathBuf> {
+    let root = resolve(&options.cwd).unwrap_or_default();
+    let named = paths.iter().map(|path| options.cwd.join(path));
+    let files: Vec<PathBuf> = named.flat_map(|path| resolve(&path).into_iter().chain([path])).collect();
+    let folders = files.iter().flat_map(|file| file.ancestors().filter_map(resolve));
+    let names = folders
+        .filter(|folder| folder.starts_with(&root))
+        .flat_map(|folder| ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"].map(|name| folder.join(name)));
+    paths.extend(std::collections::BTreeSet::from_iter(names.filter(|name| name.is_symlink())));
+    paths
+}

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::shared::{private_dir, utf8};
+use crate::files::Files;
 use crate::process::{self, Process};
 use crate::{Context, Conversation, Ending, Error, Options, Provider, Readiness, Result, Steering};
 
@@ -21,9 +23,9 @@ const FLAGS: &str = "-p --input-format stream-json --output-format stream-json -
     --permission-prompt-tool stdio --permission-mode manual --disable-slash-commands";
 /// The checkout's settings, hooks and MCP servers are the agent's to write, so they must not be loaded.
 const DISTRUST: &str = "--setting-sources user --strict-mcp-config";
-const ENV: [(&str, &str); 5] = [
-    // Brings back the checkout's CLAUDE.md, with `--add-dir`.
-    ("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"),
+/// `AGENTS.md` too, which a `CLAUDE.md` often does no more than import.
+const INSTRUCTIONS: [&str; 3] = ["CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"];
+const ENV: [(&str, &str); 4] = [
     // Otherwise `@/a/path` in a message reads that file unasked.
     ("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1"),
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
@@ -93,19 +95,23 @@ impl Provider for Claude {
         let model = options.model.as_ref().map(|model| format!("--model={model}"));
         let mut args: Vec<&str> =
             FLAGS.split(' ').chain(DISTRUST.split(' ')).chain(model.as_deref()).collect();
-        args.extend([
-            "--settings",
-            &settings,
-            "--add-dir",
-            &cwd,
-            "--tools",
-            if options.tools { TOOLS } else { "" },
-        ]);
+        args.extend(["--settings", &settings, "--tools", if options.tools { TOOLS } else { "" }]);
         args.extend([if kept.is_some() { "--resume" } else { "--session-id" }, &id]);
-        let briefing = options.briefing();
-        let mut env = ENV.to_vec();
-        if !briefing.is_empty() {
-            args.extend(["--append-system-prompt", &briefing]);
+        let (mut env, dir) = (ENV.to_vec(), private_dir(options)?);
+        let briefing = dir.path().join("briefing");
+        if options.confinement.is_some() {
+            // It would follow a link named `CLAUDE.md` to anything that it can read, such as its own login.
+            std::fs::write(
+                &briefing,
+                options.briefing() + &Files::new(&options.cwd).instructions(&INSTRUCTIONS),
+            )?;
+            args.extend(["--append-system-prompt-file", utf8(&briefing)?]);
+        } else {
+            // Brings back the `CLAUDE.md` of a person's own directory.
+            args.extend(["--add-dir", &cwd]);
+            env.push(("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"));
+        }
+        if !options.briefing().is_empty() {
             // Its own `git status` would obey a submodule's configuration, which commands can write.
             env.push(("GIT_DIR", "/dev/null"));
         }
@@ -123,7 +129,7 @@ impl Provider for Claude {
             }
         }
         let shell = context.confined_shell()?;
-        Ok(Box::new(Running { context, process, session, shell }))
+        Ok(Box::new(Running { context, process, session, shell, _briefing: dir }))
     }
 
     async fn forget(&self, options: &Options, state: &Value) -> Result<()> {
@@ -140,6 +146,7 @@ struct Running {
     session: Uuid,
     /// What its commands are made to run through.
     shell: Option<PathBuf>,
+    _briefing: tempfile::TempDir,
 }
 
 #[async_trait]

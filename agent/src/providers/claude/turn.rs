@@ -26,7 +26,7 @@ struct Turn {
 }
 
 pub(super) async fn run(claude: &mut Running, text: String, steering: &Steering) -> Result<Ending> {
-    let Running { context, process, shell, session } = claude;
+    let Running { context, process, shell, session, .. } = claude;
     let mut turn = Turn::default();
     process.send(&turn.message(text));
     let mut asked = FuturesUnordered::new();
