@@ -85,6 +85,7 @@ pub async fn serve(State(endpoint): State<Arc<Endpoint>>, request: Request) -> R
     let mut response = match shortcut::serve(&caller, request).await {
         Outcome::Answered(response) => response,
         Outcome::Unusual(mut request) => {
+            meters::THROUGH_RMCP.inc();
             // rmcp wants both types named, though the reply is always JSON; curl sends `*/*`.
             request
                 .headers_mut()

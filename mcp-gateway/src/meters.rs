@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use domain::Code;
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, register_histogram_vec,
-    register_int_counter_vec, register_int_gauge,
+    register_int_counter, register_int_counter_vec, register_int_gauge,
 };
 
 static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -26,6 +26,11 @@ static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
 
 static REFUSALS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     register_int_counter_vec!("rivetd_refused_requests_total", "Requests that reached no tool.", &["code"])
+        .expect("it is registered once")
+});
+
+pub static THROUGH_RMCP: LazyLock<IntCounter> = LazyLock::new(|| {
+    register_int_counter!("rivetd_protocol_requests_total", "MCP requests other than plain tool calls.")
         .expect("it is registered once")
 });
 

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use axum::Router;
 use commands::App;
 use mcp_gateway::Hosts;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::config;
@@ -18,13 +17,6 @@ pub fn hosts(config: &config::Server, bound: SocketAddr) -> Hosts {
 
 /// Serves until the app is stopping and the calls in flight have their replies.
 pub async fn serve(listener: TcpListener, app: App, probes: Router, hosts: Hosts) {
-    // Each waiting client holds a descriptor, and the usual soft limit is 1,024.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum },
-    );
-
     // Probes come under any name.
     let router = hosts
         .guard(mcp_gateway::router(app.clone()).merge(console::router(app.clone())))

@@ -3,6 +3,7 @@
 mod connection;
 mod http;
 mod lock;
+mod pace;
 mod probes;
 mod welcome;
 

@@ -48,6 +48,8 @@ async fn a_plain_call_is_answered_exactly_as_rmcp_answers_it() {
         json!({ "name": "rivets_list_repos", "arguments": null }),
         json!({ "name": "rivets_nothing" }),
     ];
+    let metrics = shop.client.http.get(format!("{}/metrics", shop.rivetd.url)).send().await.unwrap();
+    assert!(!metrics.text().await.unwrap().contains("protocol_requests"), "plain calls go through rmcp");
     for (params, id) in calls.iter().zip([json!(0), json!("a\"b"), json!(-7)].iter().cycle()) {
         for revision in ["2025-03-26", "2025-11-25", "2026-07-28", "1999-01-01"] {
             let body = json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params });

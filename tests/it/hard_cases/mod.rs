@@ -1,6 +1,7 @@
 //! A machine, a store or a client that misbehaves: a clear error, nothing lost, and recovery afterwards.
 
 mod clock;
+mod crowds;
 mod damage;
 mod full_disk;
 mod privacy;

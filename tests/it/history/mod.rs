@@ -41,7 +41,7 @@ fn on_sqlite() -> Rivetd {
     rivetd
 }
 
-async fn sqlite_shop() -> Scenario {
+pub async fn sqlite_shop() -> Scenario {
     let rivetd = on_sqlite();
     let checkout = testkit::Checkout::new(rivetd.root().join("shop"));
     Scenario::on(rivetd, checkout, &[]).await
