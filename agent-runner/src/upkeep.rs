@@ -36,7 +36,7 @@ impl Worker {
             Some(earlier) => earlier,
             None => base_then(&worktree, &request.checkout, checkpoint).await?,
         };
-        worktree.changes_between([from, checkpoint], &paths, request.diff_bytes, request.max_files).await
+        worktree.changes_between([from, checkpoint], &paths, request.extent).await
     }
 
     pub(crate) async fn make_checkout(&self, request: &MakeCheckout) -> Result<(), Failure> {
@@ -109,7 +109,12 @@ impl Worker {
         for chat in Chat::all(&self.config.dir, request.task) {
             chat.stop().await?;
             if let Some(record) = chat.session().record() {
-                let options = self.options(record.provider.parse()?, &worktree, false)?;
+                let options =
+                    self.options(record.provider.parse()?, &worktree, false).map_err(|failure| {
+                        let why =
+                            "it must be configured until its own copy of the conversation has been deleted";
+                        Failure { message: format!("{}; {why}", failure.message), ..failure }
+                    })?;
                 chat.session().delete(&options).await.map_err(internal)?;
             }
         }

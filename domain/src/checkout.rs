@@ -39,9 +39,28 @@ pub struct ListChanges {
     pub checkout: Checkout,
     /// Literal files or folders. None means all.
     pub paths: Vec<String>,
+    pub extent: Extent,
+}
+
+/// How much of a list of changes is wanted. The default only counts the files.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Extent {
+    /// So many files at the start are left out.
+    pub skip: usize,
+    pub max_files: usize,
     /// The most bytes of diff in all, or `None` for no diffs.
     pub diff_bytes: Option<usize>,
-    pub max_files: usize,
+}
+
+impl Extent {
+    pub fn first(max_files: usize, diff_bytes: Option<usize>) -> Self {
+        Self { skip: 0, max_files, diff_bytes }
+    }
+
+    /// For a person, who can take more than a model.
+    pub fn whole(with_diffs: bool) -> Self {
+        Self::first(100_000, with_diffs.then_some(16_000_000))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

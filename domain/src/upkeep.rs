@@ -12,8 +12,7 @@ pub struct DiffCheckpoint {
     /// An earlier checkpoint to compare with, in place of the base.
     pub since: Option<Sha>,
     pub paths: Vec<String>,
-    pub diff_bytes: Option<usize>,
-    pub max_files: usize,
+    pub extent: crate::checkout::Extent,
 }
 
 /// Where a fork's files come from.

@@ -9,7 +9,7 @@ use commands::{
     admin::{members, tokens},
     history::{self, AsOf, EventView, Filter, Moment, Page, TurnDiff, TurnView},
 };
-use domain::{Failure, TaskId, Time, TokenId};
+use domain::{Failure, TaskId, Time, TokenId, checkout::Extent};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -206,7 +206,7 @@ async fn diff(caller: &Caller, id: TaskId, args: Args, out: Out) -> Result<()> {
         turn = Some(last.ok_or_else(|| Failure::invalid("no turn had ended by then"))?.turn);
     }
     let changes =
-        history::turn_diff(caller, id, TurnDiff { turn, alone, paths, include_diff: !stat }).await?;
+        history::turn_diff(caller, id, TurnDiff { turn, alone, paths, extent: Extent::whole(!stat) }).await?;
     out.show(&changes, || display::changes(&changes, stat))
 }
 

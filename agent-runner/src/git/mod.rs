@@ -153,7 +153,7 @@ impl Git {
         Self { limit, ..self }
     }
 
-    /// Stops git once it has printed `mark` and this many bytes more.
+    /// Once git has printed `mark`, the limit is this many bytes more.
     pub fn limit_after(self, mark: &'static [u8], limit: usize) -> Self {
         Self { limit_after: Some((mark, limit)), ..self }
     }
@@ -231,7 +231,7 @@ impl Git {
             if let Some((mark, more)) = limit_after {
                 let from = seen.saturating_sub(mark.len());
                 if let Some(at) = memchr::memmem::find(&output.stdout[from..], mark) {
-                    (limit, limit_after) = (limit.min(from + at + mark.len() + more), None);
+                    (limit, limit_after) = (from + at + mark.len() + more, None);
                 }
             }
             if output.stdout.len() > limit {

@@ -6,6 +6,7 @@ use agent::Outcome;
 use domain::{
     Code, Failure,
     candidate::Wording,
+    checkout::Extent,
     draft::{self, Draft, Edit},
     publish::WriteCandidate,
 };
@@ -80,7 +81,8 @@ impl Publisher {
         }
         add("The commits that the branch already has", &log(format!("{base}..{}", order.head)).await?);
         let trees = [base, order.tree.unwrap_or(order.head)];
-        let changes = self.worktree.changes_between(trees, &[], Some(MAX_DIFF), MAX_LISTED).await?;
+        let changes =
+            self.worktree.changes_between(trees, &[], Extent::first(MAX_LISTED, Some(MAX_DIFF))).await?;
         let files = changes.files.iter().map(|file| format!("- {} {:?}\n", file.status, file.path));
         add(&format!("The {} changed files", changes.total_files), &String::from_iter(files));
         let heading = if changes.truncated { "Part of the changes" } else { "The changes" };

@@ -53,7 +53,7 @@ impl Publisher {
         // The worker's credentials must not follow an address that an agent wrote.
         let base = self.worktree.merge_base(step.head, &self.checkout).await?;
         let sources = [".gitmodules".into(), ".lfsconfig".into()];
-        if copy.changes_between([base, step.head], &sources, None, 0).await?.total_files == 0 {
+        if copy.changes_between([base, step.head], &sources, Default::default()).await?.total_files == 0 {
             copy.fetch_extras(&remote).await;
         }
         copy.include_from(remote.source.as_ref()).await?;

@@ -4,6 +4,7 @@ use std::{ffi::OsStr, path::PathBuf};
 
 use domain::{
     Failure, Sha,
+    checkout::Extent,
     publish::{Capture, Captured, GitState, Inspect},
 };
 
@@ -72,10 +73,10 @@ impl Publisher {
             self.worktree.snapshot(&paths).await?
         };
         let base = self.worktree.merge_base(head, &self.checkout).await?;
-        let (mut changes, kept) =
-            tokio::try_join!(self.worktree.changes_between([base, tree], &[], None, MAX_LISTED), async {
-                if taken.is_empty() { Ok(None) } else { self.keep(head, tree).await }
-            },)?;
+        let (mut changes, kept) = tokio::try_join!(
+            self.worktree.changes_between([base, tree], &[], Extent::first(MAX_LISTED, None)),
+            async { if taken.is_empty() { Ok(None) } else { self.keep(head, tree).await } },
+        )?;
         for file in &mut changes.files {
             let mut names = std::iter::once(&file.path).chain(&file.old_path);
             file.uncommitted = names.any(|name| taken.contains_key(OsStr::new(name)));

@@ -3,7 +3,7 @@
 use domain::{
     Failure, Sha,
     bus::{GetRemote, Prepared},
-    checkout::{Checkout, ListChanges},
+    checkout::{Checkout, Extent, ListChanges},
     transcript::Kind,
 };
 
@@ -102,7 +102,7 @@ impl Run {
             base: base.commit,
         };
         let paths = vec![".gitmodules".into(), ".lfsconfig".into()];
-        let request = ListChanges { checkout, paths, diff_bytes: None, max_files: 0 };
+        let request = ListChanges { checkout, paths, extent: Extent::default() };
         Ok(self.worktree.changes(&request).await?.total_files > 0)
     }
 

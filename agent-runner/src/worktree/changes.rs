@@ -11,7 +11,7 @@ use std::{
 
 use domain::{
     Failure, Sha,
-    checkout::{Changes, FileChange, FileStatus, ListChanges},
+    checkout::{Changes, Extent, FileChange, FileStatus, ListChanges},
 };
 
 use super::{Dirty, Worktree, diff, relative};
@@ -23,41 +23,37 @@ const MAX_RENAME_CANDIDATES: usize = 1000;
 impl Worktree {
     pub async fn changes(&self, request: &ListChanges) -> Result<Changes, Failure> {
         let paths = request.paths.iter().map(|path| relative(path)).collect::<Result<Vec<_>, _>>()?;
-        let patches = request.diff_bytes.is_some();
-        let head = self.head().await?;
+        let (extent, head) = (request.extent, self.head().await?);
         let (base, index) = tokio::try_join!(self.merge_base(head, &request.checkout), self.index_of(head))?;
         let copy = self.copy_index(&index)?;
-        let compare = || diff::tracked(self.git("diff").index(&copy).arg(base.as_str()), &paths, patches);
+        let git = || self.git("diff").index(&copy).arg(base.as_str());
+        let compare = || diff::tracked(git, &paths, extent);
         let (mut tracked, dirty) = tokio::try_join!(compare(), self.status(head, &index, &paths))?;
 
         // git sees a move that nobody staged only once it is told of the new file.
-        let mut candidates = rename_candidates(&tracked, &dirty);
+        let mut candidates = rename_candidates(&tracked.files, &dirty);
         candidates.retain(|path| !self.is_big(path));
         if !candidates.is_empty() && self.announce(&copy, &candidates).await.is_ok() {
             tracked = compare().await?;
         }
         let included = self.included()?;
-        tracked.retain(|path, change| {
+        tracked.files.retain(|path, change| {
             let mut names =
                 [Some(path.clone()), change.old_path.clone().map(Into::into)].into_iter().flatten();
             change.uncommitted = names.clone().any(|name| dirty.contains_key(&name));
             !names.any(|name| included.contains(&name))
         });
 
-        let mut all: BTreeMap<_, _> =
-            tracked.into_iter().map(|(path, change)| (path, Some(change))).collect();
-        for (path, _) in dirty.into_iter().filter(|(_, state)| *state == Dirty::New) {
-            all.entry(path).or_insert(None);
-        }
-        let (root, total_files) = (self.root()?, all.len());
-        let (max_files, diff_bytes) = (request.max_files, request.diff_bytes);
+        let new = dirty.into_iter().filter(|(_, state)| *state == Dirty::New).map(|(path, _)| path);
+        let (page, total_files) = page(tracked, new, git(), extent).await?;
+        let root = self.root()?;
         let describe = move |(path, change): (OsString, Option<FileChange>)| {
             // A file that has vanished or cannot be read is listed without its lines.
-            let new = || diff::added(&root, path.as_ref(), diff_bytes).ok();
+            let new = || diff::added(&root, path.as_ref(), extent.diff_bytes).ok();
             change.or_else(new).unwrap_or_else(|| diff::blank(path.as_ref(), FileStatus::Added))
         };
-        let files = disk::blocking(move || all.into_iter().take(max_files).map(describe).collect()).await;
-        Ok(fit(files, total_files, diff_bytes))
+        let files = disk::blocking(move || page.into_iter().map(describe).collect()).await;
+        Ok(fit(files, total_files, extent.diff_bytes))
     }
 
     /// The changes between two commits or trees of the clone, such as a merge base and a checkpoint.
@@ -65,22 +61,38 @@ impl Worktree {
         &self,
         [from, to]: [Sha; 2],
         paths: &[PathBuf],
-        diff_bytes: Option<usize>,
-        max_files: usize,
+        extent: Extent,
     ) -> Result<Changes, Failure> {
-        let git = self.repository.git("diff").args([from.as_str(), to.as_str()]);
-        let mut files = diff::tracked(git, paths, diff_bytes.is_some()).await?;
+        let git = || self.repository.git("diff").args([from.as_str(), to.as_str()]);
+        let mut tracked = diff::tracked(git, paths, extent).await?;
         let included = self.included()?;
-        files.retain(|path, _| !included.contains(path));
-        let total_files = files.len();
-        let files = files.into_values().take(max_files).map(|file| FileChange { uncommitted: false, ..file });
-        Ok(fit(files.collect(), total_files, diff_bytes))
+        tracked.files.retain(|path, _| !included.contains(path));
+        let (page, total_files) = page(tracked, std::iter::empty(), git(), extent).await?;
+        let files = page.into_iter().filter_map(|(_, file)| Some(FileChange { uncommitted: false, ..file? }));
+        Ok(fit(files.collect(), total_files, extent.diff_bytes))
     }
 
     async fn announce(&self, index: &super::Index, files: &[&OsString]) -> Result<Vec<u8>, Failure> {
         let options = ["--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul"];
         self.git("add").index(index).args(options).input(git::joined(files)).run().await
     }
+}
+
+/// The files that are wanted, of which those that git does not know have no change yet, and the number of all.
+async fn page(
+    tracked: diff::Tracked,
+    new: impl Iterator<Item = OsString>,
+    git: git::Git,
+    extent: Extent,
+) -> Result<(Vec<(OsString, Option<FileChange>)>, usize), Failure> {
+    let known = tracked.files.into_iter().map(|(path, change)| (path, Some(change)));
+    let all: BTreeMap<_, _> = new.map(|path| (path, None)).chain(known).collect();
+    let total_files = all.len();
+    let mut page: Vec<_> = all.into_iter().skip(extent.skip).take(extent.max_files).collect();
+    if !tracked.filled_in {
+        diff::fill_in(git, &mut page, extent.diff_bytes).await?;
+    }
+    Ok((page, total_files))
 }
 
 fn rename_candidates<'a>(

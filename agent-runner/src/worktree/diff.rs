@@ -5,13 +5,13 @@ use std::{
     ffi::OsString,
     io::{self, BufRead, BufReader, Read},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use cap_std::fs::Dir;
 use domain::{
     Failure,
-    checkout::{FileChange, FileStatus},
+    checkout::{Extent, FileChange, FileStatus},
 };
 
 use super::files::{open_file, seems_binary};
@@ -19,33 +19,84 @@ use crate::git::{self, BIG_FILE, Git};
 
 /// How much of git's output is read. It has room for the names of some 100,000 files.
 const MAX_OUTPUT: usize = 32 << 20;
-/// Patches beyond this are not read in order to be left out.
+/// Patches beyond this, or beyond what is wanted if that is more, are not read in order to be left out.
 const MAX_PATCHES: usize = 1 << 20;
+/// Up to so many files can be named to git as a page of their own.
+const MAX_PAGE: usize = 1000;
+/// Two NULs in a row end the lists, and the patches follow.
+const END_OF_LISTS: &[u8] = b"\0\0";
 
-/// Runs a `git diff` whose revisions are given. A patch that was not read, or not to its end, lacks its final line break.
+/// The files that git knows and finds changed.
+pub(super) struct Tracked {
+    pub files: BTreeMap<OsString, FileChange>,
+    /// Whether they have their counts and patches. If not, [`fill_in`] gets those of a page.
+    pub filled_in: bool,
+}
+
+/// Runs a `git diff` whose revisions are given. Of a long list, no file is read that is not on the page.
 pub(super) async fn tracked(
-    diff: Git,
-    paths: &[impl AsRef<Path>],
-    patches: bool,
-) -> Result<BTreeMap<OsString, FileChange>, Failure> {
-    let options =
-        ["-z", "--raw", "--numstat", "-M", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
-    // The empty path is the whole checkout.
-    let whole = paths.iter().any(|path| path.as_ref().as_os_str().is_empty());
-    let paths = paths.iter().map(AsRef::as_ref).filter(|_| !whole);
-    let diff = diff.args(options).args(patches.then_some("--patch")).paths(paths);
-    // Two NULs in a row end the lists, and the patches follow.
-    let output = diff.limit(MAX_OUTPUT).limit_after(b"\0\0", MAX_PATCHES).output().await?.checked()?;
-    if output.stdout.len() == MAX_OUTPUT {
-        return Err(
-            git::failed("too many files have changed to list them").hint("Name some folders in `paths`.")
-        );
+    diff: impl Fn() -> Git,
+    paths: &[PathBuf],
+    extent: Extent,
+) -> Result<Tracked, Failure> {
+    let is_page = extent.max_files <= MAX_PAGE;
+    // git prints every name before it reads a file, so it can be stopped in time.
+    let room = if is_page { 256 * extent.max_files.max(64) } else { MAX_OUTPUT };
+    if (extent.skip == 0 || !is_page)
+        && let Some(files) = run(diff().arg("--numstat"), paths, extent.diff_bytes, room).await?
+    {
+        return Ok(Tracked { files, filled_in: true });
     }
-    parse(&output.stdout, patches, output.cut).ok_or_else(|| git::failed("git diff's output makes no sense"))
+    let files = run(diff(), paths, None, MAX_OUTPUT).await?.filter(|_| is_page).ok_or_else(too_many)?;
+    Ok(Tracked { files, filled_in: false })
+}
+
+pub(super) async fn fill_in(
+    diff: Git,
+    page: &mut [(OsString, Option<FileChange>)],
+    diff_bytes: Option<usize>,
+) -> Result<(), Failure> {
+    let known = page.iter().filter_map(|(path, file)| Some((path, file.as_ref()?)));
+    let names = known.flat_map(|(path, file)| file.old_path.iter().map(PathBuf::from).chain([path.into()]));
+    let names: Vec<PathBuf> = names.collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    let mut whole = run(diff.arg("--numstat"), &names, diff_bytes, MAX_OUTPUT).await?.ok_or_else(too_many)?;
+    for (path, file) in page {
+        if let Some((file, whole)) = file.as_mut().zip(whole.remove(path)) {
+            *file = FileChange { uncommitted: file.uncommitted, ..whole };
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the lists need more `room`. A patch that was not read, or not to its end, lacks its final line break.
+async fn run(
+    diff: Git,
+    paths: &[PathBuf],
+    diff_bytes: Option<usize>,
+    room: usize,
+) -> Result<Option<BTreeMap<OsString, FileChange>>, Failure> {
+    let options = ["-z", "--raw", "-M", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
+    // The empty path is the whole checkout.
+    let whole = paths.iter().any(|path| path.as_os_str().is_empty());
+    let diff = diff.args(options).args(diff_bytes.map(|_| "--patch")).paths(paths.iter().filter(|_| !whole));
+    let diff = diff.limit(room).limit_after(END_OF_LISTS, MAX_PATCHES.max(diff_bytes.unwrap_or(0)));
+    let output = diff.output().await?.checked()?;
+    if output.cut && memchr::memmem::find(&output.stdout, END_OF_LISTS).is_none() {
+        return Ok(None);
+    }
+    let files = parse(&output.stdout, diff_bytes.is_some(), output.cut);
+    files.map(Some).ok_or_else(|| git::failed("git diff's output makes no sense"))
+}
+
+fn too_many() -> Failure {
+    git::failed("too many files have changed to list them").hint("Name some folders in `paths`.")
 }
 
 pub(crate) fn parse(output: &[u8], patches: bool, cut: bool) -> Option<BTreeMap<OsString, FileChange>> {
-    let end = memchr::memmem::find(output, b"\0\0");
+    let end = memchr::memmem::find(output, END_OF_LISTS);
     let (lists, patch) = end.map_or((output, &[][..]), |end| (&output[..=end], &output[end + 2..]));
     let mut sections = sections(patch).peekable();
     let mut fields = git::fields(lists);

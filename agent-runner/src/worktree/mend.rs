@@ -93,7 +93,7 @@ impl Worktree {
         })
     }
 
-    pub(super) fn set_aside(&self, path: &std::path::Path) -> Result<(), Failure> {
+    pub(crate) fn set_aside(&self, path: &std::path::Path) -> Result<(), Failure> {
         fs::rename(path, self.home.join(format!("aside-{}", uuid::Uuid::now_v7().simple()))).at(path)
     }
 }

@@ -3,7 +3,7 @@ use std::{fs, path::Path, process::Command};
 use domain::{
     Id,
     bus::Remote,
-    checkout::{Changes, Checkout, ListChanges},
+    checkout::{Changes, Checkout, Extent, ListChanges},
 };
 
 use super::*;
@@ -59,8 +59,12 @@ impl Bench {
     }
 
     async fn changes(&self) -> Changes {
+        self.page(Extent::first(100, Some(40_000))).await
+    }
+
+    async fn page(&self, extent: Extent) -> Changes {
         let checkout = self.checkout.clone();
-        let request = ListChanges { checkout, paths: vec![], diff_bytes: Some(40_000), max_files: 100 };
+        let request = ListChanges { checkout, paths: vec![], extent };
         self.worktree.changes(&request).await.unwrap()
     }
 
@@ -190,4 +194,20 @@ fn folders_that_their_owner_may_not_write_to_are_removed() {
     sh(dir.path(), "mkdir -p cache/module; touch cache/module/file; chmod -R a-w cache");
     disk::remove(&dir.path().join("cache")).unwrap();
     assert_eq!(sh(dir.path(), "ls"), "");
+}
+
+#[tokio::test]
+async fn a_page_of_a_long_list_is_what_the_whole_list_has_there() {
+    let bench = Bench::new().await;
+    bench.sh(
+        "for n in $(seq 100 500); do seq $n > f$n; done; git mv a f120-moved; git add .; git commit -qm many
+        echo more >> f101; echo new > f110-new",
+    );
+    let whole = serde_json::json!(bench.page(Extent::whole(true)).await);
+    for skip in [0, 20, 390] {
+        let page =
+            serde_json::json!(bench.page(Extent { skip, max_files: 25, diff_bytes: Some(1 << 20) }).await);
+        let expected: Vec<_> = whole["files"].as_array().unwrap().iter().skip(skip).take(25).collect();
+        assert_eq!((&page["files"], &page["totalFiles"]), (&serde_json::json!(expected), &403.into()));
+    }
 }

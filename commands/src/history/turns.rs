@@ -2,7 +2,7 @@
 
 use domain::{
     ChatId, Code, Failure, Name, Sha, TaskId, Time,
-    checkout::{Changes, Checkout},
+    checkout::{Changes, Checkout, Extent},
     task::{Outcome, Refusal, Task},
     upkeep::DiffCheckpoint,
 };
@@ -10,10 +10,7 @@ use projections::stats::Turn;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{
-    Caller, OrFail, Result, input,
-    tasks::{MAX_FULL_DIFF_BYTES, MAX_FULL_FILES, UsageView},
-};
+use crate::{Caller, OrFail, Result, input, tasks::UsageView};
 
 const BATCH: usize = 256;
 
@@ -42,7 +39,7 @@ pub struct TurnDiff {
     /// What this turn changed, in place of all the work up to its end.
     pub alone: bool,
     pub paths: Vec<String>,
-    pub include_diff: bool,
+    pub extent: Extent,
 }
 
 /// The last `limit` turns that had ended by a position, oldest first.
@@ -77,8 +74,7 @@ pub async fn turn_diff(caller: &Caller, id: TaskId, asked: TurnDiff) -> Result<C
         checkpoint,
         since: earlier.await?.pop().and_then(|turn| turn.checkpoint).or(forked),
         paths: asked.paths,
-        diff_bytes: asked.include_diff.then_some(MAX_FULL_DIFF_BYTES),
-        max_files: MAX_FULL_FILES,
+        extent: asked.extent,
     };
     caller.ask(task.worker, request).await
 }

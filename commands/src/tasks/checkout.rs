@@ -2,7 +2,7 @@
 
 use domain::{
     TaskId,
-    checkout::{Changes, Checkout, FileText, ListChanges, ReadFile},
+    checkout::{Changes, Checkout, Extent, FileText, ListChanges, ReadFile},
     task::Task,
 };
 use schemars::JsonSchema;
@@ -18,8 +18,6 @@ const MAX_DIFF_BYTES: usize = 40_000;
 const MAX_CHARACTERS: usize = 40_000;
 /// More than ever fit a result.
 const MAX_FILES: usize = 600;
-pub(crate) const MAX_FULL_DIFF_BYTES: usize = 16_000_000;
-pub(crate) const MAX_FULL_FILES: usize = 100_000;
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -48,31 +46,15 @@ pub async fn list_changes(
     paths: Vec<String>,
     include_diff: bool,
 ) -> Result<Changes> {
-    Ok(fit(changes(caller, id, paths, include_diff.then_some(MAX_DIFF_BYTES), MAX_FILES).await?))
+    Ok(fit(
+        changes(caller, id, paths, Extent::first(MAX_FILES, include_diff.then_some(MAX_DIFF_BYTES))).await?
+    ))
 }
 
-/// For a person, who can take more than a model.
-pub async fn changes_in_full(
-    caller: &Caller,
-    id: TaskId,
-    paths: Vec<String>,
-    include_diff: bool,
-) -> Result<Changes> {
-    changes(caller, id, paths, include_diff.then_some(MAX_FULL_DIFF_BYTES), MAX_FULL_FILES).await
-}
-
-async fn changes(
-    caller: &Caller,
-    id: TaskId,
-    paths: Vec<String>,
-    diff_bytes: Option<usize>,
-    max_files: usize,
-) -> Result<Changes> {
+pub async fn changes(caller: &Caller, id: TaskId, paths: Vec<String>, extent: Extent) -> Result<Changes> {
     input::paths("paths", &paths)?;
     let task = caller.task(id).await?;
-    caller
-        .ask(task.worker, ListChanges { checkout: checkout_of(id, &task)?, paths, diff_bytes, max_files })
-        .await
+    caller.ask(task.worker, ListChanges { checkout: checkout_of(id, &task)?, paths, extent }).await
 }
 
 /// Naming every file matters more than showing any diff, but a long list leaves the diffs a third of the room.

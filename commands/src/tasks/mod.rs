@@ -8,7 +8,7 @@ mod output;
 mod read;
 mod watchers;
 
-pub use checkout::{FilePage, changes_in_full, checkout_of, list_changes, read_file};
+pub use checkout::{FilePage, changes, checkout_of, list_changes, read_file};
 pub use control::{ChatState, abandon, answer, approve, archive, cancel, restore, send_message};
 pub use create::{Created, NewChat, NewTask, create_chat, create_task};
 pub use feed::{Changed, Feed};
@@ -18,7 +18,6 @@ pub use read::{
 };
 pub use watchers::{WatchState, unwatch, watch};
 pub(crate) use {
-    checkout::{MAX_FULL_DIFF_BYTES, MAX_FULL_FILES},
     control::{change, entries_for},
     create::{begin, count_creation, once},
     output::words,

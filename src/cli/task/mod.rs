@@ -81,7 +81,8 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
             out.show(&answered, || if allow { "Allowed." } else { "Denied." }.into())?;
         }
         Command::Diff { id, paths, stat } => {
-            let changes = tasks::changes_in_full(caller, id.task(caller).await?.0, paths, !stat).await?;
+            let extent = domain::checkout::Extent::whole(!stat);
+            let changes = tasks::changes(caller, id.task(caller).await?.0, paths, extent).await?;
             out.show(&changes, || display::changes(&changes, stat))?;
         }
         Command::Merge(args) => merge::run(args, caller, context).await?,

@@ -2,23 +2,21 @@
 
 use axum::response::Response;
 use commands::{
-    Caller, Result,
+    Result,
     history::{self, TurnDiff},
     pull_requests, tasks,
 };
-use domain::{
-    TaskId,
-    checkout::{Changes, FileChange},
-};
+use domain::checkout::{Changes, Extent, FileChange};
 use maud::{Markup, html};
 
 use super::{Viewed, diff};
 use crate::{
     parts::{badge, counted, empty, hidden, problem},
-    visit::{Visit, go_to},
+    visit::{Visit, address, go_to},
 };
 
 const FILES_PER_PAGE: usize = 25;
+const DIFF_BYTES: usize = 1 << 20;
 /// Of one file among others, and of one file alone.
 const LINES: (usize, usize) = (400, 20_000);
 
@@ -29,53 +27,40 @@ pub async fn show(visit: Visit) -> Result<Response> {
     viewed.page(&visit, false, content).await
 }
 
-async fn ask(
-    caller: &Caller,
-    id: TaskId,
-    turn: Option<u32>,
-    paths: Vec<String>,
-    include_diff: bool,
-) -> Result<Changes> {
-    match turn {
-        Some(_) => history::turn_diff(caller, id, TurnDiff { turn, alone: true, paths, include_diff }).await,
-        None => tasks::changes_in_full(caller, id, paths, include_diff).await,
-    }
-}
-
 async fn files(visit: &Visit, viewed: &Viewed) -> Result<Markup> {
-    let (caller, turn, only) = (visit.caller(), visit.optional("turn")?, visit.text("path"));
-    let all = ask(caller, viewed.id, turn, vec![], false).await?;
-    let skip = visit.optional::<usize>("skip")?.unwrap_or_default().min(all.files.len());
-    let wanted = all
-        .files
-        .iter()
-        .skip(skip)
-        .filter(|file| only.is_none_or(|path| path == file.path))
-        .take(FILES_PER_PAGE);
-    let paths: Vec<_> = wanted.flat_map(|file| file.old_path.iter().chain([&file.path])).cloned().collect();
-    if paths.is_empty() {
+    let (caller, turn) = (visit.caller(), visit.optional("turn")?);
+    let paths: Vec<String> = visit.all("path").map(Into::into).collect();
+    let (alone, skip) = (!paths.is_empty(), visit.optional("skip")?.unwrap_or_default());
+    let extent = Extent { skip, max_files: FILES_PER_PAGE, diff_bytes: Some(DIFF_BYTES) };
+    let Changes { files, total_files, .. } = match turn {
+        Some(_) => {
+            history::turn_diff(caller, viewed.id, TurnDiff { turn, alone: true, paths, extent }).await?
+        }
+        None => tasks::changes(caller, viewed.id, paths, extent).await?,
+    };
+    if files.is_empty() {
         return Ok(empty("No changes", html! { "Files that the agent edits, adds or deletes appear here." }));
     }
-    let shown = ask(caller, viewed.id, turn, paths, true).await?.files;
     let (added, deleted) =
-        all.files.iter().fold((0, 0), |sum, file| (sum.0 + file.additions, sum.1 + file.deletions));
-    let next = skip + FILES_PER_PAGE;
+        files.iter().fold((0, 0), |sum, file| (sum.0 + file.additions, sum.1 + file.deletions));
+    let (next, paged) = (skip + files.len(), files.len() < total_files);
     let pager = html! {
         p.pager {
             span.grow {
                 @if let Some(turn) = turn { "Turn " (turn) " changed " }
-                strong { (counted(all.total_files, "file")) } " " (lines(added, deleted))
-                @if only.is_none() && all.files.len() > FILES_PER_PAGE { span.muted { " · showing " (skip + 1) " to " (next.min(all.files.len())) } }
+                strong { (counted(total_files, "file")) } " "
+                @if paged { span.muted { "· showing " (skip + 1) " to " (next) ": " } }
+                (lines(added, deleted))
             }
-            @if only.is_some() { a.button href=(visit.link(&["turn"], "path", "")) { "All files" } }
+            @if alone { a.button href=(visit.link(&["turn"], "path", "")) { "All files" } }
             @if skip > 0 { a.button href=(visit.link(&["turn"], "skip", skip.saturating_sub(FILES_PER_PAGE))) { "Previous" } }
-            @if only.is_none() && next < all.files.len() { a.button href=(visit.link(&["turn"], "skip", next)) { "Next" } }
+            @if !alone && next < total_files { a.button href=(visit.link(&["turn"], "skip", next)) { "Next" } }
         }
     };
     Ok(html! {
         (pager)
-        @for change in &shown { (file(visit, change, turn.is_none(), only.is_some())) }
-        @if all.files.len() > FILES_PER_PAGE { (pager) }
+        @for change in &files { (file(visit, change, turn.is_none(), alone)) }
+        @if paged { (pager) }
     })
 }
 
@@ -86,9 +71,11 @@ fn lines(added: u64, deleted: u64) -> Markup {
 fn file(visit: &Visit, file: &FileChange, current: bool, alone: bool) -> Markup {
     let (table, cut) =
         diff::render(file.diff.as_deref().unwrap_or_default(), if alone { LINES.1 } else { LINES.0 });
+    // A patch for which the page had no room is absent, or lacks its last line break.
+    let cut = cut || !file.diff.as_ref().is_some_and(|patch| patch.ends_with('\n'));
+    let names = || [&file.path].into_iter().chain(&file.old_path).map(|name| ("path", name.as_str()));
     let discard = html! {
-        (hidden("path", &file.path))
-        @if let Some(old) = &file.old_path { (hidden("path", old)) }
+        @for (field, name) in names() { (hidden(field, name)) }
         button.danger data-confirm={ "Discard the uncommitted changes to " (file.path) "?" } { "Discard uncommitted changes" }
     };
     html! {
@@ -104,7 +91,7 @@ fn file(visit: &Visit, file: &FileChange, current: bool, alone: bool) -> Markup 
                 footer.pager {
                     span.grow {
                         @if cut && alone { "The diff goes on. " code { "rivetd task diff" } " prints all of it." }
-                        @else if cut { a href=(visit.link(&["turn"], "path", &file.path)) { "Show the whole diff" } }
+                        @else if cut { a href=(address(&visit.path, names().chain([("turn", visit.get("turn"))]))) { "Show the whole diff" } }
                     }
                     @if file.uncommitted && current { (visit.form(&visit.path, "inline", discard)) }
                 }
