@@ -119,7 +119,7 @@ impl Git {
 }
 
 fn is_for_remotes(variable: &str) -> bool {
-    const PREFIXES: [&str; 17] = [
+    const PREFIXES: [&str; 21] = [
         "GIT_SSH",
         "GIT_SSL_",
         "GIT_HTTP_",
@@ -135,6 +135,10 @@ fn is_for_remotes(variable: &str) -> bool {
         "KRB5",
         "GH_",
         "GCM_",
+        "GNUPGHOME",
+        "GPG_",
+        "PASSWORD_STORE_",
+        "AWS_",
         "USER",
         "LOGNAME",
     ];

@@ -51,6 +51,8 @@ impl Publisher {
         if changes.is_empty() {
             return Ok(());
         }
+        // git deletes a submodule to put a file in its place.
+        self.set_submodules_aside(changes.iter().filter(|change| !is_absent(&change.new)))?;
         // git goes from an index of only the old files to a tree of only the new ones.
         let (old, new) = (self.worktree.empty_index()?, self.worktree.empty_index()?);
         let update = |index| self.worktree.git("update-index").index(index);
@@ -64,6 +66,21 @@ impl Publisher {
             .run()
             .await
             .map(drop)
+    }
+
+    /// Moves away those that the changes do away with, since no checkpoint holds what is in a submodule.
+    pub(super) fn set_submodules_aside<'a>(
+        &self,
+        changes: impl Iterator<Item = &'a Change>,
+    ) -> Result<(), Failure> {
+        for change in changes.filter(|change| is_submodule(&change.old) && !is_submodule(&change.new)) {
+            let folder = self.worktree.path().join(&change.path);
+            let behind_no_link = folder.canonicalize().is_ok_and(|real| real == folder);
+            if behind_no_link && fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {
+                self.worktree.set_aside(&folder)?;
+            }
+        }
+        Ok(())
     }
 
     /// Fills in the LFS files that were put back as pointers, from what the clone already holds.
@@ -117,12 +134,12 @@ pub async fn set_entries<'a>(
 /// A file under `root` that the changes would overwrite although neither tree has it. git itself overwrites
 /// those that are ignored without a word.
 pub fn obstacle(root: &Path, changes: &[Change]) -> Option<PathBuf> {
-    let absent = |side: &str| side.starts_with("000000");
-    let removed = changes.iter().filter(|change| absent(&change.new)).map(|change| Path::new(&change.path));
+    let removed =
+        changes.iter().filter(|change| is_absent(&change.new)).map(|change| Path::new(&change.path));
     let removed = BTreeSet::from_iter(removed);
-    let is_submodule = |side: &str| side.starts_with("160000");
     // No tree has a submodule's files either, and git deletes them all to put a file in its place.
-    let is_new = |change: &&Change| absent(&change.old) || is_submodule(&change.old) && !absent(&change.new);
+    let is_new =
+        |change: &&Change| is_absent(&change.old) || is_submodule(&change.old) && !is_absent(&change.new);
     let mut added = changes.iter().filter(is_new).filter(|change| !is_submodule(&change.new));
     added.find_map(|change| {
         // From the top down, so that no link is followed.
@@ -135,6 +152,14 @@ pub fn obstacle(root: &Path, changes: &[Change]) -> Option<PathBuf> {
         }
         survivor(root, path, &removed)
     })
+}
+
+fn is_absent(side: &str) -> bool {
+    side.starts_with("000000")
+}
+
+fn is_submodule(side: &str) -> bool {
+    side.starts_with("160000")
 }
 
 /// A file at or under `path` that is not to be removed.

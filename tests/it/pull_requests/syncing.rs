@@ -107,3 +107,22 @@ async fn an_agent_may_finish_the_merge_with_git_itself() {
     let git = work.workspace().await["git"].take();
     assert_eq!([&git["behind"], &git["uncommitted"], &git["syncing"]], [&json!(0), &json!(0), &json!(false)]);
 }
+
+#[tokio::test]
+async fn an_abort_that_puts_a_file_where_a_submodule_is_keeps_the_work_in_it() {
+    let desk = Desk::local(&[]).await;
+    let (source, work) = (&desk.shop.checkout, desk.drafted("echo ours > README.md; echo file > lib").await);
+    work.act("commit").await;
+    source.commit(&[("README.md", "theirs")]);
+    assert_eq!(work.call("run_pr_action", work.action("sync-base")).await["state"], "conflicts");
+    let git = "git -c user.name=Agent -c user.email=agent@example.com";
+    work.follow_up(&format!(
+        "rm lib; git init -q lib; {git} -C lib commit -q --allow-empty -m first; echo precious > lib/work
+        git add lib 2>/dev/null; {git} commit -qam merged"
+    ))
+    .await;
+    work.act("abort-sync").await;
+    assert_eq!(work.read("lib"), "file\n");
+    let kept = std::fs::read_dir(work.files.path.parent().unwrap()).unwrap().flatten();
+    assert_eq!(Vec::from_iter(kept.flat_map(|dir| std::fs::read(dir.path().join("work")))), [b"precious\n"]);
+}
