@@ -7,7 +7,7 @@ use std::{
 
 use domain::{Failure, Metadata, OrgId, Via};
 use projections::{Projected, State};
-use store::{Value, View};
+use store::{Doc, Table, Value, View};
 
 use crate::{App, OrFail, Result};
 
@@ -57,6 +57,14 @@ impl Actor {
         self.find(id).await?.ok_or_else(|| missing::<A>(id))
     }
 
+    /// The rows of several streams, each as its table and its id, for about the price of one.
+    pub(crate) async fn together<const N: usize>(
+        &self,
+        ids: [(&'static Table, &str); N],
+    ) -> Result<[Row; N]> {
+        Ok(self.app.store.together(self.org.as_str(), ids).await.or_fail()?.map(Row))
+    }
+
     /// For lists, which one member's damaged history must not spoil: the id then stands for the address.
     pub(crate) async fn email_of(&self, user: domain::UserId) -> Result<String> {
         match self.get::<domain::member::Member>(user).await {
@@ -80,6 +88,19 @@ impl Actor {
 
     pub async fn view<V: View>(&self, key: &str) -> Result<Option<V>> {
         self.app.store.get(self.org.as_str(), key).await.or_fail()
+    }
+}
+
+/// A stream's state, not yet read.
+pub(crate) struct Row(Doc);
+
+impl Row {
+    pub fn find<A: Projected>(&self) -> Result<Option<A>> {
+        self.0.parse::<State<A>>().or_fail()?.map_or(Ok(None), State::into_state)
+    }
+
+    pub fn get<A: Projected>(&self, id: A::Id) -> Result<A> {
+        self.find()?.ok_or_else(|| missing::<A>(id))
     }
 }
 

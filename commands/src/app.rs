@@ -49,6 +49,7 @@ pub struct Shared {
     /// Cancelled when the server begins to shut down, which ends every long wait.
     pub stopping: CancellationToken,
     pub(crate) bus: Arc<dyn workers::Downlink>,
+    pub(crate) holders: crate::caller::Holders,
     pub(crate) reactions: reactor::Reactions,
     pub(crate) trace: Trace,
     pub(crate) turnstiles: Turnstiles,
@@ -70,6 +71,7 @@ impl App {
             store,
             stopping: CancellationToken::new(),
             bus,
+            holders: Default::default(),
             reactions: Default::default(),
             trace: Default::default(),
             turnstiles: Default::default(),

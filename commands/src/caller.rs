@@ -1,6 +1,6 @@
 //! A member making one call, and what they may reach. Only authentication builds one.
 
-use std::ops::Deref;
+use std::{collections::HashMap, ops::Deref};
 
 use domain::{
     ChatId, Code, Digest, Failure, Name, OrgId, RepoId, TaskId, TokenId, UserId, Via,
@@ -9,7 +9,11 @@ use domain::{
     task::Task,
     token::{Scope, Token},
 };
-use projections::lookups::{TaskOfChat, TokenOfHash};
+use parking_lot::RwLock;
+use projections::{
+    Projected,
+    lookups::{TaskOfChat, TokenOfHash},
+};
 
 use crate::{Actor, App, OrFail, Result, actor::missing};
 
@@ -37,27 +41,38 @@ pub struct Denied {
     pub actor: Option<Box<Actor>>,
 }
 
+/// Whose a token is, by its hash. That never changes, and says nothing about whether the token is still good.
+#[derive(Default)]
+pub(crate) struct Holders(RwLock<HashMap<Digest, (OrgId, TokenId, UserId)>>);
+
 impl App {
     /// Reads the token and the member afresh, so a revocation holds on the very next request.
     pub async fn authenticate(&self, secret: &str) -> Result<Caller, Denied> {
+        let (org, id, user) = self.holder(Digest::of(secret)).await?;
+        let mut actor = self.actor(org, Via::Mcp);
+        (actor.metadata.token, actor.metadata.user) = (Some(id), Some(user));
+        match admit_token(&actor, id, user).await {
+            Ok((token, member)) => Ok(Caller { actor, user, member, token: Some((id, token)) }),
+            Err(failure) => Err(Denied { failure, actor: Some(actor.into()) }),
+        }
+    }
+
+    async fn holder(&self, hash: Digest) -> Result<(OrgId, TokenId, UserId), Denied> {
+        if let Some(&known) = self.holders.0.read().get(&hash) {
+            return Ok(known);
+        }
         let anonymous = |failure| Denied { failure, actor: None };
-        let found =
-            self.store.find::<TokenOfHash>(Digest::of(secret).as_str()).await.or_fail().map_err(anonymous)?;
+        let found = self.store.find::<TokenOfHash>(hash.as_str()).await.or_fail().map_err(anonymous)?;
         let unknown = || anonymous(Failure::new(Code::Unauthenticated, "this token is not known"));
         let (org, TokenOfHash(id)) = found.ok_or_else(unknown)?;
 
         let mut actor = self.actor(org.parse().map_err(anonymous)?, Via::Mcp);
         actor.metadata.token = Some(id);
-        let admitted = async {
-            let token: Token =
-                actor.get(id).await.map_err(|failure| refused(failure, Code::Unauthenticated))?;
-            actor.metadata.user = Some(token.user);
-            token.admit(crate::now())?;
-            Ok((admit(&actor, token.user).await?, token))
-        };
-        match admitted.await {
-            Ok((member, token)) => Ok(Caller { actor, user: token.user, member, token: Some((id, token)) }),
-            Err(failure) => Err(Denied { failure, actor: Some(actor.into()) }),
+        match actor.get::<Token>(id).await {
+            Ok(token) => Ok(*self.holders.0.write().entry(hash).or_insert((actor.org, id, token.user))),
+            Err(failure) => {
+                Err(Denied { failure: refused(failure, Code::Unauthenticated), actor: Some(actor.into()) })
+            }
         }
     }
 
@@ -65,12 +80,20 @@ impl App {
     pub async fn person(&self, org: OrgId, user: UserId, via: Via) -> Result<Caller> {
         let mut actor = self.actor(org, via);
         actor.metadata.user = Some(user);
-        Ok(Caller { member: admit(&actor, user).await?, actor, user, token: None })
+        Ok(Caller { member: admit(actor.get(user).await)?, actor, user, token: None })
     }
 }
 
-async fn admit(actor: &Actor, user: UserId) -> Result<Member> {
-    let member: Member = actor.get(user).await.map_err(|failure| refused(failure, Code::Forbidden))?;
+async fn admit_token(actor: &Actor, id: TokenId, user: UserId) -> Result<(Token, Member)> {
+    let rows = actor.together([(Token::TABLE, id.as_str()), (Member::TABLE, user.as_str())]).await;
+    let [token, member] = rows.map_err(|failure| refused(failure, Code::Unauthenticated))?;
+    let token: Token = token.get(id).map_err(|failure| refused(failure, Code::Unauthenticated))?;
+    token.admit(crate::now())?;
+    Ok((token, admit(member.get(user))?))
+}
+
+fn admit(member: Result<Member>) -> Result<Member> {
+    let member = member.map_err(|failure| refused(failure, Code::Forbidden))?;
     member.admit()?;
     Ok(member)
 }
@@ -89,10 +112,10 @@ impl Caller {
 
     /// For a call that has been waiting: what was revoked meanwhile must not get what came after.
     pub async fn still_admitted(&self) -> Result<()> {
-        if let Some((id, _)) = self.token {
-            self.get::<Token>(id).await?.admit(crate::now())?;
+        match self.token {
+            Some((id, _)) => admit_token(self, id, self.user).await.map(drop),
+            None => admit(self.get(self.user).await).map(drop),
         }
-        admit(self, self.user).await.map(drop)
     }
 
     pub fn has_scope(&self, scope: Scope) -> bool {
@@ -149,9 +172,14 @@ impl Caller {
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Task> {
-        let task: Task = self.get(id).await?;
+        let task = self.get(id).await?;
+        self.require_sight(id, &task).await.map(|()| task)
+    }
+
+    /// For a task that was read in another way than [`Self::task`].
+    pub(crate) async fn require_sight(&self, id: TaskId, task: &Task) -> Result<()> {
         let visible = self.is_owner() || self.may_use(&self.get(task.repo).await?);
-        visible.then_some(task).ok_or_else(|| missing::<Task>(id))
+        visible.then_some(()).ok_or_else(|| missing::<Task>(id))
     }
 
     /// The task that a conversation belongs to.

@@ -63,6 +63,8 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Transcript {
     progress: BTreeMap<ChatId, Progress>,
+    /// The conversation of the last entry, and how many in a row it has had.
+    pub stretch: Option<(ChatId, u64)>,
 }
 
 impl Aggregate for Transcript {
@@ -75,6 +77,8 @@ impl Aggregate for Transcript {
     }
 
     fn apply(&mut self, event: &Event, _: Time) {
+        let before = self.stretch.filter(|(chat, _)| *chat == event.chat()).map_or(0, |(_, length)| length);
+        self.stretch = Some((event.chat(), before + 1));
         if let &Event::OutputRecorded { chat, line: Some(line), .. } = event {
             let progress = self.progress.entry(chat).or_default();
             *progress = Progress { reports: progress.reports + 1, line };

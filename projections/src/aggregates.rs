@@ -1,5 +1,7 @@
 //! The list of all aggregates.
 
+use std::sync::LazyLock;
+
 use domain::{
     calls::Calls,
     candidate::Candidate,
@@ -52,6 +54,22 @@ pub fn each_aggregate(each: &mut impl EachAggregate) {
     each.visit::<Write>();
     each.visit::<Watchers>();
 }
+
+/// The name of every type of event.
+pub static EVENT_TYPES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    struct Names(Vec<String>);
+    impl EachAggregate for Names {
+        fn visit<A: Projected>(&mut self) {
+            let schema = schemars::schema_for!(A::Event).to_value();
+            let variants = schema["oneOf"].as_array().into_iter().flatten();
+            self.0.extend(variants.filter_map(|variant| variant["required"][0].as_str().map(String::from)));
+        }
+    }
+
+    let mut names = Names(vec![store::TEXT_OMITTED.into()]);
+    each_aggregate(&mut names);
+    names.0
+});
 
 projected!(Organization, "organizations");
 projected!(Member, "members");

@@ -19,7 +19,7 @@ pub mod transcript;
 
 use std::sync::Arc;
 
-pub use aggregates::{EachAggregate, each_aggregate};
+pub use aggregates::{EVENT_TYPES, EachAggregate, each_aggregate};
 use domain::{Encoded, Unreadable, split_stream};
 use serde::de::DeserializeOwned;
 pub use state::{Cause, Projected, State};
@@ -43,7 +43,7 @@ impl Projector for Current {
     }
 
     fn version(&self) -> u32 {
-        1
+        2
     }
 
     fn tables(&self) -> Vec<&'static Table> {

@@ -25,7 +25,7 @@ pub trait Projected: Aggregate {
 pub struct State<A: Projected> {
     pub id: String,
     pub revision: u64,
-    state: Option<A>,
+    pub(crate) state: Option<A>,
     /// Why one of its events could not be read. The state is then unknown, so it is never used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fault: Option<String>,

@@ -10,22 +10,29 @@ use domain::{
 use serde::{Deserialize, Serialize};
 use store::{Changes, Event, Result, Store, Table, View};
 
-use crate::Projected;
+use crate::{Projected, State};
 
-pub(crate) const TABLES: &[&Table] = &[ChatEntries::TABLE, Parts::TABLE];
+pub(crate) const TABLES: &[&Table] = &[Stretch::TABLE, Parts::TABLE];
 
-/// Which of a block of `seq` numbers are one conversation's, as first and last of each stretch.
-#[derive(Default, Serialize, Deserialize)]
-struct ChatEntries(Vec<(u64, u64)>);
+/// The first and last of some entries in a row that are one conversation's, keyed by that and the last. It is written
+/// when another conversation speaks, so that an entry changes no row but the transcript's own.
+#[derive(Serialize, Deserialize)]
+struct Stretch(u64, u64);
 
-const BLOCK: u64 = 256;
-
-impl View for ChatEntries {
+impl View for Stretch {
     const TABLE: &'static Table = &Table { name: "chat_entries", columns: &[], indexes: &[] };
 }
 
-fn block_key(chat: ChatId, seq: u64) -> String {
-    format!("{chat}:{:017}", seq / BLOCK)
+impl Stretch {
+    fn key(chat: ChatId, last: u64) -> String {
+        format!("{chat}:{last:019}")
+    }
+
+    /// The one that the transcript ends with.
+    fn open(row: &State<Transcript>) -> Option<(ChatId, Self)> {
+        let (chat, length) = row.state.as_ref()?.stretch?;
+        Some((chat, Self(row.revision + 1 - length, row.revision)))
+    }
 }
 
 /// The first and last entry of one message or prompt.
@@ -58,12 +65,11 @@ impl Projected for Transcript {
     fn project_more(task: &str, event: &transcript::Event, stored: &Event, changes: &mut Changes) {
         use transcript::Event::*;
 
-        let seq = stored.revision;
-        changes.update(block_key(event.chat(), seq), move |row: &mut Option<ChatEntries>| {
-            let stretches = &mut row.get_or_insert_default().0;
-            match stretches.last_mut() {
-                Some((_, last)) if *last + 1 == seq => *last = seq,
-                _ => stretches.push((seq, seq)),
+        let (seq, speaker) = (stored.revision, event.chat());
+        changes.update_and(task.to_owned(), move |row: &mut Option<State<Self>>, after| {
+            if let Some((chat, ended)) = row.as_ref().and_then(Stretch::open).filter(|open| open.0 != speaker)
+            {
+                after.put(Stretch::key(chat, ended.1), ended);
             }
         });
         let said = match *event {
@@ -91,14 +97,38 @@ pub async fn read(
 ) -> Result<Vec<Event>> {
     let stream = Transcript::stream(task);
     let Some(chat) = chat else { return store.read_stream(org.as_str(), &stream, after, limit).await };
-    // Every block has an entry, but those of the first may all lie before `after`.
-    let params = vec![block_key(chat, after).into(), format!("{chat};").into(), (limit as u64 + 1).into()];
-    let blocks =
-        store.select::<ChatEntries>(org.as_str(), "AND key >= ? AND key < ? ORDER BY key LIMIT ?", params);
-    let stretches = blocks.await?.into_iter().flat_map(|block| block.0);
     let seqs: Vec<u64> =
-        stretches.flat_map(|(first, last)| first.max(after + 1)..=last).take(limit).collect();
+        stretches(store, org, task, chat, after, limit).await?.flatten().take(limit).collect();
     store.read_revisions(org.as_str(), &stream, &seqs).await
+}
+
+/// The `seq` numbers of a conversation's entries after `after`, in at least `limit` stretches if it has so many.
+pub async fn stretches(
+    store: &Store,
+    org: OrgId,
+    task: TaskId,
+    chat: ChatId,
+    after: u64,
+    limit: usize,
+) -> Result<impl Iterator<Item = RangeInclusive<u64>> + use<>> {
+    let mut stretches = vec![];
+    // In this order, a stretch that ends meanwhile is found twice, and never missed.
+    if let Some(row) = store.get::<State<Transcript>>(org.as_str(), task.as_str()).await? {
+        let damaged = || store::Error::Corrupt(format!("an entry of {task} is unreadable"));
+        let (speaker, open) = Stretch::open(&row).ok_or_else(damaged)?;
+        if after + 1 < open.0 {
+            let params = vec![Stretch::key(chat, after).into(), format!("{chat};").into(), limit.into()];
+            stretches =
+                store.select(org.as_str(), "AND key > ? AND key < ? ORDER BY key LIMIT ?", params).await?;
+        }
+        if speaker == chat
+            && stretches.len() < limit
+            && stretches.last().is_none_or(|Stretch(_, last)| *last < open.0)
+        {
+            stretches.push(open);
+        }
+    }
+    Ok(stretches.into_iter().map(move |Stretch(first, last)| first.max(after + 1)..=last))
 }
 
 /// Where the words are, if they were ever said in this task.

@@ -5,7 +5,7 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::db::{Action, Bulk, Cell, Conn, Type};
+use crate::db::{Action, Bulk, Cell, Conn, Keys, Type};
 use crate::value::{fit, fit_owned};
 use crate::view::parse;
 use crate::{Error, Event, Kind, Projector, Result, TEXT_OMITTED, Table, Value, View};
@@ -23,17 +23,18 @@ type Key = (String, Arc<str>);
 type Change<V> = Box<dyn FnOnce(&mut Option<V>, &mut Changes) + Send>;
 
 enum Slot<V> {
-    Known(Option<V>),
+    /// Boxed, since a state can be large and a map moves its values about.
+    Known(Box<Option<V>>),
     Waiting(Vec<Change<V>>),
 }
 
 impl Changes {
     pub fn put<V: View>(&mut self, key: String, row: V) {
-        *self.slot(key) = Slot::Known(Some(row));
+        *self.slot(key) = Slot::Known(Some(row).into());
     }
 
     pub fn delete<V: View>(&mut self, key: String) {
-        *self.slot::<V>(key) = Slot::Known(None);
+        *self.slot::<V>(key) = Slot::Known(None.into());
     }
 
     /// `change` gets the row as the earlier events left it. Leaving `None` deletes it.
@@ -86,9 +87,18 @@ impl Changes {
 
     /// Loads the rows that changes wait for, from the tables whose names have this prefix.
     pub(crate) fn resolve(self, conn: &mut dyn Conn, prefix: &str) -> Result<Vec<Edits>> {
+        self.resolve_by(prefix, |table, keys, found| conn.docs(table, keys, found))
+    }
+
+    /// The same, with something in place of a connection.
+    pub(crate) fn resolve_by(
+        self,
+        prefix: &str,
+        mut read: impl FnMut(&str, &Keys, &mut dyn FnMut(usize, &str, &str)) -> Result<()>,
+    ) -> Result<Vec<Edits>> {
         self.finish(prefix, |name, wanted| {
             let mut docs = vec![None; wanted.len()];
-            conn.docs(name, wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
+            read(name, wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
             Ok(docs)
         })
     }
@@ -96,7 +106,7 @@ impl Changes {
     fn finish(
         mut self,
         prefix: &str,
-        mut load: impl FnMut(&str, &[(Option<&str>, &str)]) -> Result<Vec<Option<String>>>,
+        mut load: impl FnMut(&str, &Keys) -> Result<Vec<Option<String>>>,
     ) -> Result<Vec<Edits>> {
         let mut edits = vec![];
         while !self.tables.is_empty() {
@@ -137,7 +147,7 @@ impl<V: View> Pending for Slots<V> {
         let mut edits = Vec::with_capacity(self.len());
         for (key, slot) in *self {
             let edit = match slot {
-                Slot::Known(row) => Edit::to(row.as_ref(), None)?,
+                Slot::Known(row) => Edit::to((*row).as_ref(), None)?,
                 Slot::Waiting(changes) => {
                     let before = docs.next().flatten();
                     let mut row = before.as_deref().map(parse::<V>).transpose()?;
@@ -196,6 +206,11 @@ pub(crate) struct Edits {
 }
 
 impl Edits {
+    /// Each row's table, organisation, key and document, which a deleted one lacks.
+    pub(crate) fn docs(&self) -> impl Iterator<Item = (&str, &str, &str, Option<&str>)> {
+        self.rows.iter().map(|((key, org), edit)| (&*self.name, &**org, &**key, edit.doc.as_deref()))
+    }
+
     pub(crate) fn bulks(&self) -> [Bulk<'_>; 3] {
         let fixed = [("key", Type::Text), ("org", Type::Text), ("doc", Type::Text)];
         let own = self.table.columns.iter().map(|&(name, kind)| (name, kind.into()));

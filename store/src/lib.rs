@@ -2,10 +2,12 @@
 //!
 //! The logic is plain blocking code over [`db::Conn`], written once. Only `db/` knows the dialects.
 
+mod appends;
 mod backup;
 mod chain;
 mod changes;
 mod db;
+mod draft;
 mod erase;
 mod error;
 mod event;
@@ -33,6 +35,7 @@ pub use error::{Error, Result};
 pub use event::{Event, Expected, Head, NewEvent, Notice, Priority, TEXT_ERASED, TEXT_OMITTED, Write};
 pub use import::{Imported, verify_export};
 pub use kurrent::KurrentDb;
+pub use lookup::Doc;
 pub use rebuild::Rebuilt;
 pub use search::{Rows, Search, Searchable, excerpt};
 pub use value::{Kind, Value};
@@ -55,7 +58,7 @@ pub struct Store {
 struct Shared {
     db: db::Db,
     projectors: Vec<Arc<dyn Projector>>,
-    appends: writer::Appends,
+    appends: appends::Appends,
     lookups: lookup::Lookups,
     feed: notices::Feed,
     fitness: schema::Fitness,
@@ -75,7 +78,7 @@ impl Store {
         let shared = Arc::new(Shared {
             db: db::Db::new(location)?,
             projectors,
-            appends: writer::Appends::default(),
+            appends: appends::Appends::default(),
             lookups: lookup::Lookups::default(),
             feed: notices::Feed::default(),
             fitness: schema::Fitness::default(),

@@ -32,9 +32,13 @@ impl Store {
         revisions.sort_unstable();
         revisions.dedup();
         let mut events = Vec::with_capacity(revisions.len());
-        for chunk in revisions.chunks(512) {
-            let (marks, numbers) = list(chunk.to_vec());
-            let rest = format!("stream = ? AND revision IN ({marks}) ORDER BY revision");
+        // PostgreSQL takes a stream for a short one, and would read all of it that the bounds let in.
+        for chunk in revisions.chunk_by(|one, next| next - one <= 64).flat_map(|near| near.chunks(512)) {
+            let (marks, mut numbers) = list(chunk.to_vec());
+            numbers.extend([chunk[0], chunk[chunk.len() - 1]]);
+            let rest = format!(
+                "stream = ? AND revision IN ({marks}) AND revision BETWEEN ? AND ? ORDER BY revision"
+            );
             events.extend(self.events(org, Some(stream), rest, numbers, chunk.len()).await?);
         }
         Ok(events)
@@ -87,6 +91,12 @@ pub(crate) struct Tip {
     pub position: u64,
     pub epoch: u64,
     pub hash: Hash,
+}
+
+/// The store's generation and some heads. While neither has moved, no row of those organisations has changed.
+pub(crate) struct Standing {
+    pub generation: u64,
+    pub tips: Vec<Tip>,
 }
 
 impl Tip {

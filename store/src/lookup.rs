@@ -1,16 +1,16 @@
 //! Point reads. SQLite answers them on the caller's thread. For PostgreSQL one thread gathers those
-//! that wait into a query for each table; it takes them before it asks, so no answer is stale.
+//! that wait into one query; it takes them before it asks, so no answer is stale.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::db::Conn;
+use crate::db::{Cell, Conn, Keys};
 use crate::queue::Queue;
 use crate::value::fit;
 use crate::view::parse;
-use crate::{Dialect, Error, Result, Shared, Store, View};
+use crate::{Dialect, Error, Result, Shared, Store, Table, View};
 
 const MAX_WAITING: usize = 16_384;
 /// Every call begins with a point read, so this is how soon it fails while the database is silent.
@@ -20,7 +20,8 @@ pub(crate) type Lookups = Queue<Asks>;
 
 #[derive(Default)]
 pub(crate) struct Asks {
-    docs: HashMap<&'static str, Vec<Ask<Found>>>,
+    /// Sorted, so that the same tables make the same statement.
+    docs: BTreeMap<&'static str, Vec<Ask<Found>>>,
     revisions: Vec<Ask<u64>>,
     count: usize,
 }
@@ -34,7 +35,53 @@ struct Ask<T> {
     reply: oneshot::Sender<Result<T>>,
 }
 
+/// One of the rows that were read together, if it exists.
+pub struct Doc(Option<String>);
+
+impl Doc {
+    pub fn parse<V: View>(&self) -> Result<Option<V>> {
+        self.0.as_deref().map(parse).transpose()
+    }
+}
+
 impl Store {
+    /// Reads rows of several tables for about the price of one.
+    pub async fn together<const N: usize>(
+        &self,
+        org: &str,
+        keys: [(&'static Table, &str); N],
+    ) -> Result<[Doc; N]> {
+        self.shared.fitness.check()?;
+        let (org, keys) = (fit(org), keys.map(|(table, key)| (table.name, fit(key))));
+        let mut docs = [const { Doc(None) }; N];
+        match self.dialect() {
+            // Most of a statement's cost is in locking the file.
+            Dialect::Sqlite => {
+                let (mut sql, mut params) = (String::with_capacity(80 * N), Vec::with_capacity(2 * N));
+                for (table, key) in &keys {
+                    let start = if sql.is_empty() { "SELECT " } else { ", " };
+                    sql.extend([start, "(SELECT doc FROM \"", table, "\" WHERE key = ? AND org = ?)"]);
+                    params.extend([Cell::Text(key), Cell::Text(&org)]);
+                }
+                self.shared.db.lend(|conn| {
+                    conn.each(&sql, &params, &mut |row| {
+                        docs = std::array::from_fn(|at| Doc(row[at].present().map(|doc| doc.text().into())));
+                        Ok(())
+                    })
+                })?;
+            }
+            Dialect::Postgres => {
+                let asked = keys.iter().map(|(table, key)| {
+                    self.ask(Some(&org), key, |asks| asks.docs.entry(table).or_default())
+                });
+                for (doc, found) in docs.iter_mut().zip(futures::future::try_join_all(asked).await?) {
+                    doc.0 = found.map(|(_, doc)| doc);
+                }
+            }
+        }
+        Ok(docs)
+    }
+
     /// The revision of a stream's last event, or 0.
     pub async fn revision(&self, org: &str, stream: &str) -> Result<u64> {
         self.shared.fitness.check()?;
@@ -90,15 +137,10 @@ pub(crate) fn run(shared: &Shared) {
     while let Some(asks) = shared.lookups.next(Duration::MAX, take) {
         // Once the database is found to be away, the rest of the round does not wait for it again.
         let mut conn = shared.db.kept(&mut conn);
-        for (table, asks) in asks.docs {
-            answer(&mut conn, asks, |conn, keys| {
-                let mut docs: Vec<Found> = vec![None; keys.len()];
-                conn.docs(table, keys, &mut |index, org, doc| {
-                    if docs[index].as_ref().is_none_or(|(first, _)| org < first.as_str()) {
-                        docs[index] = Some((org.into(), doc.into()));
-                    }
-                })?;
-                Ok(docs)
+        if !asks.docs.is_empty() {
+            let tables = Vec::from_iter(asks.docs.iter().map(|(table, asks)| (*table, asks.len())));
+            answer(&mut conn, asks.docs.into_values().flatten().collect(), |conn, keys| {
+                find(conn, &tables, keys)
             });
         }
         if !asks.revisions.is_empty() {
@@ -109,10 +151,24 @@ pub(crate) fn run(shared: &Shared) {
     }
 }
 
+/// `tables` says how many of the keys belong to each. A key without an organisation gets the first that has it.
+fn find(conn: &mut dyn Conn, tables: &[(&str, usize)], mut keys: &Keys) -> Result<Vec<Found>> {
+    let tables = tables.iter().map(|&(table, count)| (table, keys.split_off(..count).unwrap_or_default()));
+    let tables: Vec<_> = tables.collect();
+    let mut docs: Vec<Vec<Found>> = tables.iter().map(|(_, keys)| vec![None; keys.len()]).collect();
+    conn.docs_of(&tables, &mut |table, index, org, doc| {
+        let found = &mut docs[table][index];
+        if found.as_ref().is_none_or(|(first, _)| org < first.as_str()) {
+            *found = Some((org.into(), doc.into()));
+        }
+    })?;
+    Ok(docs.into_iter().flatten().collect())
+}
+
 fn answer<T>(
     conn: &mut Result<&mut dyn Conn>,
     asks: Vec<Ask<T>>,
-    read: impl FnOnce(&mut dyn Conn, &[(Option<&str>, &str)]) -> Result<Vec<T>>,
+    read: impl FnOnce(&mut dyn Conn, &Keys) -> Result<Vec<T>>,
 ) {
     let keys: Vec<_> = asks.iter().map(|ask| (ask.org.as_deref(), &*ask.key)).collect();
     match conn.as_mut().map_err(|error| error.clone()).and_then(|conn| read(*conn, &keys)) {

@@ -16,7 +16,7 @@ use crate::{Changes, Error, Kind, Projector, Result, Shared, Store, Table};
 
 const TEMPORARY: &str = "rebuilt_";
 /// Changes are gathered for this many bytes of events, so that a busy row is written once for many.
-const GATHER_BYTES: usize = 16 << 20;
+const GATHER_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Rebuilt {
@@ -69,7 +69,7 @@ pub(crate) fn survey(shared: &Shared, conn: &mut dyn Conn) -> Result<Survey> {
         Ok((row[0].text().to_owned(), (row[1].text().to_owned(), row[2].count(), row[3].text().to_owned())))
     })?;
     let mut stored: BTreeMap<_, _> = stored.into_iter().collect();
-    let mut survey = Survey::default();
+    let (mut survey, present) = (Survey::default(), conn.tables()?);
     for projector in &shared.projectors {
         let (name, version) = (projector.name(), u64::from(projector.version()));
         let mut stale = false;
@@ -80,7 +80,7 @@ pub(crate) fn survey(shared: &Shared, conn: &mut dyn Conn) -> Result<Survey> {
                     format!("its {name} views are at version {its_version}, and this binary has {version}");
                 return Err(Error::TooNew(why));
             }
-            if its_shape != shape(table) || !conn.has_table(table.name)? {
+            if its_shape != shape(table) || !present.iter().any(|name| name == table.name) {
                 survey.reshaped.push(table.name);
                 stale = true;
             }

@@ -1,17 +1,22 @@
 //! The revisions and rows that the writer has lately read or written, which spare it most of its queries.
 //!
 //! Both change only with an append, which moves the organisation's head, or with a rebuild, which raises
-//! the store's generation. So they are trusted only under the head's lock, and if neither has moved.
+//! the store's generation. So they count only if neither is found to have moved, under the head's lock.
 //! Readers never see them.
 
 use std::collections::HashMap;
 
-use crate::db::{Bulk, Cell, Conn, Mode, OnRow};
-use crate::log::Tip;
-use crate::{Dialect, Result};
+use crate::Result;
+use crate::chain::Record;
+use crate::changes::Edits;
+use crate::db::{Conn, Keys};
+use crate::draft::Draft;
+use crate::log::{Standing, Tip};
 
 /// Past this it starts again, which costs one batch its queries.
 const MAX_BYTES: usize = 2 << 20;
+/// After so many batches in a row with no other process's between them, the next is likely to be one too.
+const CALM: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Recent {
@@ -23,14 +28,15 @@ pub(crate) struct Recent {
 #[derive(Default)]
 struct Org {
     tip: Option<Tip>,
+    batches: u32,
     revisions: HashMap<String, u64>,
     /// By table and key. `None` is a row known not to exist.
     docs: HashMap<String, HashMap<String, Option<String>>>,
 }
 
 impl Recent {
-    /// A connection that answers from here where it can. `tips` are the heads that `conn` has just locked.
-    /// If the transaction does not commit, this whole value must be dropped.
+    /// Reads from here what it can, and the rest from `conn`. `tips` are the heads that are locked, or will be checked.
+    /// If the batch is not committed, this whole value must be dropped.
     pub fn over<'a>(&'a mut self, conn: &'a mut dyn Conn, generation: u64, tips: &[Tip]) -> Remembering<'a> {
         if self.generation != generation || self.bytes > MAX_BYTES {
             *self = Recent { generation, ..Recent::default() };
@@ -43,11 +49,25 @@ impl Recent {
         Remembering { conn, recent: self }
     }
 
-    /// Notes where the heads are after the transaction.
-    pub fn holds_at(&mut self, tips: &[Tip]) {
-        for tip in tips {
-            self.orgs.entry(tip.org.clone()).or_default().tip = Some(tip.clone());
+    /// Takes in a draft that has been committed.
+    pub fn keep(&mut self, draft: &Draft) {
+        for tip in &draft.tips {
+            let org = self.orgs.entry(tip.org.clone()).or_default();
+            (org.tip, org.batches) = (Some(tip.clone()), org.batches.saturating_add(1));
         }
+        for (org, Record { event, .. }) in draft.events() {
+            self.keep_revision(org, &event.stream, event.revision);
+        }
+        for (table, org, key, doc) in draft.edits.iter().flat_map(Edits::docs) {
+            self.keep_doc(table, org, key, doc);
+        }
+    }
+
+    /// Where these organisations' heads were left, if nobody else has moved one lately.
+    pub fn undisturbed(&self, orgs: &[&str]) -> Option<Standing> {
+        let tip = |org: &&str| self.orgs.get(*org).filter(|org| org.batches >= CALM)?.tip.clone();
+        let tips = orgs.iter().map(tip).collect::<Option<_>>()?;
+        Some(Standing { generation: self.generation, tips })
     }
 
     fn doc(&self, table: &str, org: &str, key: &str) -> Option<&Option<String>> {
@@ -57,7 +77,7 @@ impl Recent {
     fn keep_doc(&mut self, table: &str, org: &str, key: &str, doc: Option<&str>) {
         let Some(org) = self.orgs.get_mut(org) else { return };
         let weight = |doc: Option<&str>| 100 + key.len() + doc.map_or(0, str::len);
-        let before = org.docs.entry(table.into()).or_default().insert(key.into(), doc.map(Into::into));
+        let before = set(org.docs.entry(table.into()).or_default(), key, doc.map(Into::into));
         self.bytes = self.bytes + weight(doc) - before.map_or(0, |before| weight(before.as_deref()));
     }
 
@@ -66,9 +86,17 @@ impl Recent {
     }
 
     fn keep_revision(&mut self, org: &str, stream: &str, revision: u64) {
-        if self.orgs.get_mut(org).is_some_and(|org| org.revisions.insert(stream.into(), revision).is_none()) {
+        if self.orgs.get_mut(org).is_some_and(|org| set(&mut org.revisions, stream, revision).is_none()) {
             self.bytes += 100 + stream.len();
         }
+    }
+}
+
+/// Like `insert`, but a key that is there already is not copied.
+fn set<V>(map: &mut HashMap<String, V>, key: &str, value: V) -> Option<V> {
+    match map.get_mut(key) {
+        Some(before) => Some(std::mem::replace(before, value)),
+        None => map.insert(key.into(), value),
     }
 }
 
@@ -77,8 +105,8 @@ pub(crate) struct Remembering<'a> {
     recent: &'a mut Recent,
 }
 
-impl Conn for Remembering<'_> {
-    fn revisions(&mut self, streams: &[(&str, &str)]) -> Result<Vec<u64>> {
+impl Remembering<'_> {
+    pub fn revisions(&mut self, streams: &[(&str, &str)]) -> Result<Vec<u64>> {
         let unknown = streams.iter().filter(|(org, stream)| self.recent.revision(org, stream).is_none());
         let unknown: Vec<_> = unknown.copied().collect();
         if !unknown.is_empty() {
@@ -87,16 +115,11 @@ impl Conn for Remembering<'_> {
             }
         }
         let known =
-            |(org, stream): &(&str, &str)| self.recent.revision(org, stream).expect("its head is locked");
+            |(org, stream): &(&str, &str)| self.recent.revision(org, stream).expect("its head was given");
         Ok(streams.iter().map(known).collect())
     }
 
-    fn docs(
-        &mut self,
-        table: &str,
-        keys: &[(Option<&str>, &str)],
-        found: &mut dyn FnMut(usize, &str, &str),
-    ) -> Result<()> {
+    pub fn docs(&mut self, table: &str, keys: &Keys, found: &mut dyn FnMut(usize, &str, &str)) -> Result<()> {
         let (mut unknown, mut indexes) = (Vec::new(), Vec::new());
         for (index, &(org, key)) in keys.iter().enumerate() {
             let owner = org.unwrap_or("");
@@ -113,48 +136,5 @@ impl Conn for Remembering<'_> {
             self.recent.keep_doc(table, org, unknown[at].1, Some(doc));
             found(indexes[at], org, doc);
         })
-    }
-
-    fn write(&mut self, bulks: &[Bulk]) -> Result<()> {
-        for bulk in bulks {
-            let column = |name| bulk.columns.iter().position(|(column, _)| *column == name);
-            let rows = bulk.cells.chunks(bulk.columns.len());
-            match ["org", "key", "doc", "stream", "revision"].map(column) {
-                // A deletion has no `doc`.
-                [Some(org), Some(key), doc, ..] => rows.for_each(|row| {
-                    let doc = doc.map(|doc| row[doc].text());
-                    self.recent.keep_doc(bulk.table, row[org].text(), row[key].text(), doc);
-                }),
-                [Some(org), None, _, Some(stream), Some(revision)] => rows.for_each(|row| {
-                    self.recent.keep_revision(row[org].text(), row[stream].text(), row[revision].count());
-                }),
-                _ => {}
-            }
-        }
-        self.conn.write(bulks)
-    }
-
-    fn dialect(&self) -> Dialect {
-        self.conn.dialect()
-    }
-
-    fn begin(&mut self, mode: Mode) -> Result<()> {
-        self.conn.begin(mode)
-    }
-
-    fn end(&mut self, sql: &str) -> Result<()> {
-        self.conn.end(sql)
-    }
-
-    fn script(&mut self, sql: &str) -> Result<()> {
-        self.conn.script(sql)
-    }
-
-    fn each(&mut self, sql: &str, params: &[Cell], on_row: OnRow) -> Result<()> {
-        self.conn.each(sql, params, on_row)
-    }
-
-    fn has_table(&mut self, name: &str) -> Result<bool> {
-        self.conn.has_table(name)
     }
 }

@@ -18,8 +18,8 @@ pub use reads::{
     IssueList, IssueQuery, ProjectList, ProjectQuery, TeamList, get_issue, list_issues, list_projects,
     list_teams,
 };
+pub(crate) use source::Link;
 pub use source::SourceView;
-pub(crate) use source::{Link, source_of};
 pub use status::{ConnectionView, WEBHOOK_PATH, connection};
 pub(crate) use writes::Writer;
 pub use writes::{CommentWritten, IssueFields, IssueWritten, create_comment, create_issue, update_issue};

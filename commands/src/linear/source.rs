@@ -46,12 +46,8 @@ impl Link {
     }
 }
 
-pub(crate) async fn source_of(actor: &Actor, task: TaskId) -> Result<Option<SourceView>> {
-    let view = |Source { issue, heading, from_linear, .. }| SourceView {
-        kind: "linear",
-        id: issue,
-        heading,
-        from_linear,
-    };
-    Ok(actor.find(task).await?.map(view))
+impl From<Source> for SourceView {
+    fn from(Source { issue, heading, from_linear, .. }: Source) -> Self {
+        Self { kind: "linear", id: issue, heading, from_linear }
+    }
 }

@@ -3,6 +3,7 @@
 use domain::{
     TaskId,
     draft::{Draft, Edit},
+    task::Task,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,13 +22,14 @@ pub async fn save_draft(
     expected_revision: u64,
     mut edit: Edit,
 ) -> Result<Saved> {
-    caller.task(id).await?.open_for_work()?;
     let base_branch = input::present(edit.base_branch.as_deref());
     edit.base_branch = base_branch.map(|name| input::branch("baseBranch", name)).transpose()?;
     let edit = &edit;
     caller
         .transact(|tx| async move {
-            let mut draft = tx.load::<Draft>(id).await?;
+            let (task, mut draft) = tokio::try_join!(biased; tx.load::<Task>(id), tx.load::<Draft>(id))?;
+            caller.require_sight(id, task.get()?).await?;
+            task.get()?.open_for_work()?;
             draft.emit([draft.state.as_ref().unwrap_or(&Draft::default()).save(expected_revision, edit)?]);
             Ok(Saved { revision: draft.revision })
         })

@@ -2,9 +2,11 @@
 
 use domain::{
     Aggregate, ChatId, Name, RepoId, TaskId, Time, UserId, WorkerId,
+    linear::source::Source,
+    pull_request::PullRequest,
     task::{PromptId, Status, Task, Usage},
 };
-use projections::{tasks::Filter, transcript::Said};
+use projections::{Projected, tasks::Filter, transcript::Said};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -12,7 +14,7 @@ use crate::{
     Actor, Caller, OrFail, Result,
     fit::{BUDGET, Room},
     input,
-    linear::{SourceView, source_of},
+    linear::SourceView,
     pull_requests, workers,
 };
 
@@ -107,9 +109,12 @@ pub struct TaskList {
 }
 
 pub async fn get_task(caller: &Caller, id: TaskId) -> Result<TaskView> {
-    let task = caller.task(id).await?;
-    let mut view = TaskView::new(caller, id, &task).await?;
-    view.pull_request = pull_requests::view(caller, id).await?;
+    let tables = [Task::TABLE, Source::TABLE, PullRequest::TABLE];
+    let [task, source, pull] = caller.together(tables.map(|table| (table, id.as_str()))).await?;
+    let task = task.get(id)?;
+    caller.require_sight(id, &task).await?;
+    let mut view = TaskView::new(caller, id, &task, source.find()?).await?;
+    view.pull_request = pull.find::<PullRequest>()?.as_ref().map(Into::into);
     if task.unfinished() {
         view.worker_online = Some(workers::presence(caller, task.worker).await?.is_online());
     }
@@ -150,7 +155,7 @@ impl TaskSummary {
 }
 
 impl TaskView {
-    pub async fn new(actor: &Actor, id: TaskId, task: &Task) -> Result<Self> {
+    pub async fn new(actor: &Actor, id: TaskId, task: &Task, source: Option<Source>) -> Result<Self> {
         let mut chats = Vec::with_capacity(task.chats.len());
         for chat in &task.chats {
             let mut pending_prompts = vec![];
@@ -171,7 +176,7 @@ impl TaskView {
             None => actor.get::<domain::repo::Repo>(task.repo).await?.settings.default_branch,
             known => known.clone(),
         };
-        let (summary, source) = (TaskSummary::new(id, task), source_of(actor, id).await?);
+        let (summary, source) = (TaskSummary::new(id, task), source.map(Into::into));
         let error =
             task.last().filter(|_| summary.status == Status::Failed).and_then(|chat| chat.reason.clone());
         let (created_by, worker_id, usage) = (task.creator, task.worker, task.usage.into());

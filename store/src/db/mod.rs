@@ -16,6 +16,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::log::Standing;
 use crate::{Error, Result, Store};
 
 const POOL_SIZE: usize = 8;
@@ -47,6 +48,9 @@ pub enum Dialect {
 
 pub(crate) type OnRow<'a> = &'a mut dyn FnMut(&[Cell]) -> Result<()>;
 
+/// Keys of rows, each with its organisation unless any will do.
+pub(crate) type Keys<'a> = [(Option<&'a str>, &'a str)];
+
 /// One connection. SQL has `?` or `?1` placeholders.
 pub(crate) trait Conn: Send {
     fn dialect(&self) -> Dialect;
@@ -56,16 +60,18 @@ pub(crate) trait Conn: Send {
     fn script(&mut self, sql: &str) -> Result<()>;
     fn each(&mut self, sql: &str, params: &[Cell], on_row: OnRow) -> Result<()>;
     fn write(&mut self, bulks: &[Bulk]) -> Result<()>;
-    /// Calls `found` with the index, organisation and document of each (organisation, key) that exists.
-    fn docs(
+    /// Writes and commits, outside any transaction, if the store still stands there. Says whether it did.
+    fn write_if(&mut self, _: &Standing, _: &[Bulk]) -> Result<bool> {
+        Ok(false)
+    }
+    /// Calls `found` for each key that exists, with the index of its table and its own, its organisation and its document.
+    fn docs_of(
         &mut self,
-        table: &str,
-        keys: &[(Option<&str>, &str)],
-        found: &mut dyn FnMut(usize, &str, &str),
+        tables: &[(&str, &Keys)],
+        found: &mut dyn FnMut(usize, usize, &str, &str),
     ) -> Result<()>;
     /// The revision of each (organisation, stream).
     fn revisions(&mut self, streams: &[(&str, &str)]) -> Result<Vec<u64>>;
-    fn has_table(&mut self, name: &str) -> Result<bool>;
     /// The SQLite connection, for what only a file can do.
     fn sqlite(&mut self) -> Option<&mut rusqlite::Connection> {
         None
@@ -101,6 +107,26 @@ impl dyn Conn + '_ {
             .inspect_err(|_| drop(self.end("ROLLBACK")))
     }
 
+    /// Like [`Conn::docs_of`], for one table.
+    pub fn docs(&mut self, table: &str, keys: &Keys, found: &mut dyn FnMut(usize, &str, &str)) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.docs_of(&[(table, keys)], &mut |_, index, org, doc| found(index, org, doc))
+    }
+
+    pub fn tables(&mut self) -> Result<Vec<String>> {
+        let sql = match self.dialect() {
+            Dialect::Sqlite => "SELECT name FROM sqlite_schema",
+            Dialect::Postgres => "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+        };
+        self.all(sql, &[], |row| Ok(row[0].text().into()))
+    }
+
+    pub fn has_table(&mut self, name: &str) -> Result<bool> {
+        Ok(self.tables()?.iter().any(|table| table == name))
+    }
+
     pub fn execute(&mut self, sql: &str, params: &[Cell]) -> Result<()> {
         self.each(sql, params, &mut |_| Ok(()))
     }
@@ -123,7 +149,7 @@ impl dyn Conn + '_ {
 }
 
 /// A projector that panics fails its own work, and leaves the thread and the connection usable.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Error::Invalid("a projector panicked; this is a bug in rivetd".into())))
 }

@@ -11,7 +11,9 @@ use sqlx::{Arguments, AssertSqlSafe, Column, ConnectOptions, Connection, Row, Va
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::{Bulk, Cell, Conn, Dialect, Mode, OnRow, Role, Type};
+use super::{Bulk, Cell, Conn, Dialect, Keys, Mode, OnRow, Role, Type};
+use crate::log::{Standing, Tip};
+use crate::value::distinct;
 use crate::{Error, Result};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -52,6 +54,7 @@ impl Role {
             // A process that is paused while it holds a head must not hold up the others.
             Role::Hot => {
                 "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
+                 SET default_transaction_isolation = 'read committed';
                  SET enable_sort = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
                  SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '9s'"
             }
@@ -188,58 +191,75 @@ impl Conn for Postgres {
         self.fetch(&sql, arguments, on_row)
     }
 
-    /// One statement for all tables, with an array for each column.
     fn write(&mut self, bulks: &[Bulk]) -> Result<()> {
-        let bulks = || bulks.iter().filter(|bulk| !bulk.cells.is_empty());
-        let mut numbers = 1..;
-        let steps = bulks().enumerate().map(|(index, bulk)| {
-            let arrays: Vec<_> = numbers.by_ref().take(bulk.columns.len()).map(|n| format!("${n}")).collect();
-            format!("s{index} AS ({})", bulk.sql(&format!("SELECT * FROM unnest({})", arrays.join(","))))
-        });
-        let steps = steps.collect::<Vec<_>>().join(",");
+        let steps = steps(bulks, 1, "");
         if steps.is_empty() {
             return Ok(());
         }
-        let arguments = || {
-            let mut arguments = PgArguments::default();
-            for bulk in bulks() {
-                for (index, (_, kind)) in bulk.columns.iter().enumerate() {
-                    let column = bulk.cells[index..].iter().step_by(bulk.columns.len()).map(|c| c.present());
-                    match kind {
-                        Type::Int => arguments.add(column.map(|c| c.map(Cell::int)).collect::<Vec<_>>()),
-                        Type::Text => arguments.add(column.map(|c| c.map(Cell::text)).collect::<Vec<_>>()),
-                        Type::Blob => arguments.add(column.map(|c| c.map(Cell::blob)).collect::<Vec<_>>()),
-                    }
-                    .map_err(unencodable)?;
-                }
-            }
-            Ok(arguments)
-        };
-        self.fetch(&format!("WITH {steps} SELECT"), arguments, &mut |_| Ok(()))
+        let sql = format!("WITH {} SELECT", steps.join(","));
+        self.fetch(&sql, || with_columns(PgArguments::default(), bulks), &mut |_| Ok(()))
     }
 
-    fn docs(
-        &mut self,
-        table: &str,
-        keys: &[(Option<&str>, &str)],
-        found: &mut dyn FnMut(usize, &str, &str),
-    ) -> Result<()> {
-        if keys.is_empty() {
-            return Ok(());
+    fn write_if(&mut self, Standing { generation, tips }: &Standing, bulks: &[Bulk]) -> Result<bool> {
+        // First, so that like every writer it waits for `heads` before it holds any other table.
+        let check = "standing AS MATERIALIZED (
+            SELECT count(*) = cardinality($1) AND (SELECT generation FROM store_state) = $5 AS holds
+            FROM (SELECT org, position, epoch, hash FROM heads WHERE org = ANY($1) ORDER BY org FOR UPDATE) locked
+            WHERE position = $2[array_position($1, org)] AND epoch = $3[array_position($1, org)]
+                AND hash = $4[array_position($1, org)])";
+        let steps = [vec![check.into()], steps(bulks, 6, "WHERE (SELECT holds FROM standing)")].concat();
+        let sql = format!("WITH {} SELECT holds FROM standing", steps.join(","));
+        let (tries, mut held) = (std::cell::Cell::new(0), false);
+        let arguments = || {
+            tries.set(tries.get() + 1);
+            let mut arguments = PgArguments::default();
+            let numbers =
+                |of: fn(&Tip) -> u64| Vec::from_iter(tips.iter().map(|tip| Cell::from(of(tip)).int()));
+            (arguments.add(Vec::from_iter(tips.iter().map(|tip| &*tip.org))))
+                .and_then(|()| arguments.add(numbers(|tip| tip.position)))
+                .and_then(|()| arguments.add(numbers(|tip| tip.epoch)))
+                .and_then(|()| arguments.add(Vec::from_iter(tips.iter().map(|tip| &tip.hash[..]))))
+                .and_then(|()| arguments.add(Cell::from(*generation).int()))
+                .map_err(unencodable)?;
+            with_columns(arguments, bulks)
+        };
+        self.fetch(&sql, arguments, &mut |row| {
+            held = row[0].int() == 1;
+            Ok(())
+        })?;
+        // It may be the first try that moved the heads.
+        if !held && tries.get() > 1 {
+            return Err(Error::Unavailable("the connection broke during a commit".into()));
         }
-        let mut askers: HashMap<&str, Vec<usize>> = HashMap::new();
-        keys.iter().enumerate().for_each(|(index, (_, key))| askers.entry(key).or_default().push(index));
-        // No organisations at all stands for any.
-        let mut orgs: Vec<&str> = keys.iter().map(|(org, _)| *org).collect::<Option<_>>().unwrap_or_default();
-        orgs.sort_unstable();
-        orgs.dedup();
-        let sql = format!(
-            "SELECT key, org, doc FROM \"{table}\" WHERE key = ANY($1) AND (cardinality($2) = 0 OR org || '' = ANY($2))"
-        );
-        self.fetch(&sql, || arrays([askers.keys().copied().collect(), orgs.clone()]), &mut |row| {
-            let (key, org, doc) = (row[0].text(), row[1].text(), row[2].text());
-            let askers = askers.get(key).into_iter().flatten();
-            askers.filter(|&&at| keys[at].0.is_none_or(|own| own == org)).for_each(|&at| found(at, org, doc));
+        Ok(held)
+    }
+
+    /// One statement for all tables.
+    fn docs_of(
+        &mut self,
+        tables: &[(&str, &Keys)],
+        found: &mut dyn FnMut(usize, usize, &str, &str),
+    ) -> Result<()> {
+        let (mut selects, mut columns, mut askers) = (vec![], vec![], HashMap::<_, Vec<usize>>::new());
+        for (number, (table, keys)) in tables.iter().enumerate() {
+            let (by_key, by_org) = (2 * number + 1, 2 * number + 2);
+            selects.push(format!(
+                "SELECT {number}, key, org, doc FROM \"{table}\"
+                 WHERE key = ANY(${by_key}) AND (cardinality(${by_org}) = 0 OR org || '' = ANY(${by_org}))"
+            ));
+            // No organisations at all stands for any.
+            let orgs: Vec<&str> = keys.iter().map(|(org, _)| *org).collect::<Option<_>>().unwrap_or_default();
+            columns.extend([distinct(keys.iter().map(|(_, key)| *key)), distinct(orgs.into_iter())]);
+            keys.iter()
+                .enumerate()
+                .for_each(|(index, (_, key))| askers.entry((number, *key)).or_default().push(index));
+        }
+        self.fetch(&selects.join(" UNION ALL "), || arrays(&columns), &mut |row| {
+            let (number, key, org, doc) =
+                (row[0].count() as usize, row[1].text(), row[2].text(), row[3].text());
+            let askers = askers.get(&(number, key)).into_iter().flatten();
+            let own = askers.filter(|&&at| tables[number].1[at].0.is_none_or(|own| own == org));
+            own.for_each(|&at| found(number, at, org, doc));
             Ok(())
         })
     }
@@ -251,18 +271,13 @@ impl Conn for Postgres {
         let mut revisions = vec![0; streams.len()];
         self.fetch(
             sql,
-            || arrays(<(Vec<_>, Vec<_>)>::from_iter(streams.iter().copied()).into()),
+            || arrays(&<[_; 2]>::from(<(Vec<_>, Vec<_>)>::from_iter(streams.iter().copied()))),
             &mut |row| {
                 revisions[row[0].count() as usize - 1] = row[1].count();
                 Ok(())
             },
         )?;
         Ok(revisions)
-    }
-
-    fn has_table(&mut self, name: &str) -> Result<bool> {
-        let sql = "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?";
-        Ok((self as &mut dyn Conn).number(sql, &[Cell::Text(name)])? > 0)
     }
 }
 
@@ -277,9 +292,36 @@ impl Drop for Postgres {
     }
 }
 
-fn arrays(columns: [Vec<&str>; 2]) -> Result<PgArguments> {
+/// The parts of one statement for all tables, with an array for each column, numbered from `first`.
+fn steps(bulks: &[Bulk], first: usize, condition: &str) -> Vec<String> {
+    let mut numbers = first..;
+    let steps = bulks.iter().filter(|bulk| !bulk.cells.is_empty()).enumerate().map(|(index, bulk)| {
+        let arrays: Vec<_> =
+            numbers.by_ref().take(bulk.columns.len()).map(|n| format!("unnest(${n})")).collect();
+        format!("s{index} AS ({})", bulk.sql(&format!("SELECT {} {condition}", arrays.join(","))))
+    });
+    steps.collect()
+}
+
+/// Adds the arrays that [`steps`] names.
+fn with_columns(mut arguments: PgArguments, bulks: &[Bulk]) -> Result<PgArguments> {
+    for bulk in bulks.iter().filter(|bulk| !bulk.cells.is_empty()) {
+        for (index, (_, kind)) in bulk.columns.iter().enumerate() {
+            let column = bulk.cells[index..].iter().step_by(bulk.columns.len()).map(|c| c.present());
+            match kind {
+                Type::Int => arguments.add(column.map(|c| c.map(Cell::int)).collect::<Vec<_>>()),
+                Type::Text => arguments.add(column.map(|c| c.map(Cell::text)).collect::<Vec<_>>()),
+                Type::Blob => arguments.add(column.map(|c| c.map(Cell::blob)).collect::<Vec<_>>()),
+            }
+            .map_err(unencodable)?;
+        }
+    }
+    Ok(arguments)
+}
+
+fn arrays(columns: &[Vec<&str>]) -> Result<PgArguments> {
     let mut arguments = PgArguments::default();
-    columns.into_iter().try_for_each(|column| arguments.add(column)).map_err(unencodable)?;
+    columns.iter().try_for_each(|column| arguments.add(column)).map_err(unencodable)?;
     Ok(arguments)
 }
 

@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
-use super::{Bulk, Cell, Conn, Dialect, Mode, OnRow, Role};
+use super::{Bulk, Cell, Conn, Dialect, Keys, Mode, OnRow, Role};
 use crate::{Error, Result};
 
 /// How many milliseconds to wait for another process's write.
@@ -142,21 +142,23 @@ impl Conn for Sqlite {
         Ok(())
     }
 
-    fn docs(
+    fn docs_of(
         &mut self,
-        table: &str,
-        keys: &[(Option<&str>, &str)],
-        found: &mut dyn FnMut(usize, &str, &str),
+        tables: &[(&str, &Keys)],
+        found: &mut dyn FnMut(usize, usize, &str, &str),
     ) -> Result<()> {
-        let sql = format!(
-            "SELECT org, doc FROM \"{table}\" WHERE key = ?1 AND org >= coalesce(?2, '') ORDER BY org LIMIT 1"
-        );
-        let mut statement = self.conn.prepare_cached(&sql)?;
-        for (index, (org, key)) in keys.iter().enumerate() {
-            if let Some(row) = statement.query((key, org))?.next()? {
-                let (owner, doc) = (Cell::from(row.get_ref(0)?).text(), Cell::from(row.get_ref(1)?).text());
-                if org.is_none_or(|org| org == owner) {
-                    found(index, owner, doc);
+        for (number, (table, keys)) in tables.iter().enumerate() {
+            let sql = format!(
+                "SELECT org, doc FROM \"{table}\" WHERE key = ?1 AND org >= coalesce(?2, '') ORDER BY org LIMIT 1"
+            );
+            let mut statement = self.conn.prepare_cached(&sql)?;
+            for (index, (org, key)) in keys.iter().enumerate() {
+                if let Some(row) = statement.query((key, org))?.next()? {
+                    let (owner, doc) =
+                        (Cell::from(row.get_ref(0)?).text(), Cell::from(row.get_ref(1)?).text());
+                    if org.is_none_or(|org| org == owner) {
+                        found(number, index, owner, doc);
+                    }
                 }
             }
         }
@@ -169,10 +171,6 @@ impl Conn for Sqlite {
         let mut revision =
             |stream| statement.query_row(stream, |row| Ok(Cell::from(row.get_ref(0)?).count()));
         streams.iter().map(|stream| Ok(revision(*stream)?)).collect()
-    }
-
-    fn has_table(&mut self, name: &str) -> Result<bool> {
-        Ok(self.conn.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])?)
     }
 
     fn sqlite(&mut self) -> Option<&mut Connection> {

@@ -10,6 +10,8 @@ on_both!(
     processes_may_start_together,
     every_commit_is_announced_once_and_in_order,
     a_read_sees_every_write_acknowledged_before_it,
+    a_writer_that_was_long_alone_notices_another,
+    a_flood_that_another_process_disturbs_loses_and_repeats_nothing,
     a_store_from_a_later_release_is_refused,
     notes_are_kept_until_they_expire,
     a_lease_has_one_holder,
@@ -68,6 +70,52 @@ async fn a_read_sees_every_write_acknowledged_before_it(site: Site) {
         }
     });
     join_all(clients).await;
+}
+
+async fn a_writer_that_was_long_alone_notices_another(site: Site) {
+    let (here, there) = (site.open().await, site.open().await);
+    let at = async |revision| {
+        here.append(ORG, vec![write("s", Expected::Exactly(revision), [said("x")])], Priority::Command).await
+    };
+    let settle = async |from| {
+        for revision in from..from + 10 {
+            assert_eq!(at(revision).await, Ok(revision + 1));
+        }
+    };
+    settle(0).await;
+    add(&there, "s", [said("y")]).await;
+    assert_eq!(at(10).await, Err(Error::Conflict { stream: "s".into(), current: 11 }));
+    settle(11).await;
+    add(&there, "s", [said("y")]).await;
+    settle(22).await;
+    assert_eq!(count(&there, "s").await, Some(32));
+    assert_sound(&here).await;
+
+    there.require_release("900.0.0").await.unwrap();
+    assert_refused(at(32).await, "asks for 900.0.0 or later");
+}
+
+async fn a_flood_that_another_process_disturbs_loses_and_repeats_nothing(site: Site) {
+    let (here, there) = (site.open().await, site.open().await);
+    // Two writers to a stream, so that one batch after another changes the same rows.
+    let flood = (0..48).map(async |writer| {
+        for turn in 1..=60 {
+            let stream = format!("s{}", writer / 2);
+            // Large enough that what the writer remembers overflows now and then.
+            let writes = vec![
+                write(&stream, Expected::Any, [said("x")]),
+                write(&format!("once-{writer}-{turn}"), Expected::Exactly(0), [said(&"x".repeat(1500))]),
+            ];
+            here.append(ORG, writes, Priority::Output).await.unwrap();
+            if writer == 0 && turn % 10 == 0 {
+                add(&there, "s1", [said("y")]).await;
+            }
+        }
+    });
+    join_all(flood).await;
+    assert_eq!([count(&there, "s0").await, count(&there, "s1").await], [Some(120), Some(126)]);
+    assert_eq!(there.heads().await.unwrap()[0].position, 48 * 60 * 2 + 6);
+    assert_sound(&there).await;
 }
 
 async fn a_store_from_a_later_release_is_refused(site: Site) {
