@@ -16,6 +16,8 @@ use crate::{Dialect, Error, Result, Shared, Store, View};
 
 /// PostgreSQL's limit for one `tsvector` is 1 MiB, with up to four bytes more for each word.
 const MAX_ENTRY_BYTES: usize = 900_000;
+/// A text of this size cannot reach that, however its words repeat.
+const MAX_REPEATING_BYTES: usize = 16 << 10;
 
 /// The most that one transaction indexes.
 #[derive(Clone, Copy)]
@@ -245,15 +247,24 @@ impl Step {
     }
 }
 
-fn entry(dialect: Dialect, id: u64, searchable: &Searchable) -> String {
+fn entry(dialect: Dialect, id: u64, Searchable { text, tags }: &Searchable) -> String {
     let span = (dialect == Dialect::Postgres).then(|| span_word(id >> SPAN_BITS));
-    let tags = searchable.tags.iter().map(|tag| tag_word(tag)).chain(span);
+    let mut entry = String::with_capacity(text.len().min(MAX_ENTRY_BYTES) + 64);
+    tags.iter().map(|tag| tag_word(tag)).chain(span).for_each(|word| entry.extend([&word, " "]));
     let mut bytes = 0;
-    let words = words::words(&searchable.text).into_iter().take_while(|word| {
+    let mut add = |word: Cow<str>| {
         bytes += word.len() + 4;
-        bytes <= MAX_ENTRY_BYTES
-    });
-    tags.map(Cow::Owned).chain(words).collect::<Vec<_>>().join(" ")
+        if bytes <= MAX_ENTRY_BYTES {
+            entry.extend([&word, " "]);
+        }
+    };
+    // FTS5 drops repeats itself, for less than sorting them out would cost.
+    match dialect == Dialect::Sqlite && text.len() <= MAX_REPEATING_BYTES {
+        true => words::every_word(text).for_each(&mut add),
+        false => words::words(text).into_iter().for_each(&mut add),
+    }
+    entry.pop();
+    entry
 }
 
 /// Gives an organisation its number, after emptying an index that an earlier version made.
@@ -269,7 +280,9 @@ fn start(conn: &mut dyn Conn, org: &str, version: u64) -> Result<()> {
 fn clear(conn: &mut dyn Conn) -> Result<()> {
     conn.script(match conn.dialect() {
         Dialect::Sqlite => {
-            "INSERT INTO store_search (store_search) VALUES ('delete-all'); DELETE FROM store_indexed"
+            // With these two, a step in bulk makes one segment, and segments are merged less often.
+            "INSERT INTO store_search (store_search) VALUES ('delete-all'); DELETE FROM store_indexed;
+             INSERT INTO store_search (store_search, rank) VALUES ('hashsize', 16777216), ('automerge', 8)"
         }
         Dialect::Postgres => "TRUNCATE store_indexed, store_search",
     })

@@ -12,11 +12,15 @@ const MAX_WORD_BYTES: usize = 64;
 
 /// The distinct words of a text, in lower case and without accents.
 pub(super) fn words(text: &str) -> Vec<Cow<'_, str>> {
-    let mut words: Vec<_> = spans(text).map(|span| fold(&text[span])).collect();
-    words.retain(|word| !word.is_empty());
+    let mut words: Vec<_> = every_word(text).collect();
     words.sort_unstable();
     words.dedup();
     words
+}
+
+/// The same, as often and in the order that the text has them.
+pub(super) fn every_word(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    spans(text).map(|span| fold(&text[span])).filter(|word| !word.is_empty())
 }
 
 /// About `chars` characters of a text, on one line, from just before the first word that the query has too.
@@ -33,16 +37,17 @@ pub fn excerpt(text: &str, query: &str, chars: usize) -> String {
 
 /// Runs of letters and digits. Scripts that have no spaces give each character, and each pair.
 fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let mut chars = text.char_indices().peekable();
-    let mut previous: Option<Range<usize>> = None;
+    let (mut at, mut previous) = (0, None::<Range<usize>>);
     let singles = std::iter::from_fn(move || {
-        let (start, first) = chars.find(|(_, char)| char.is_alphanumeric())?;
-        let continues = |(_, char): &(usize, char)| {
-            (!char.is_ascii() && is_combining_mark(*char))
-                || (!is_unspaced(first) && char.is_alphanumeric() && !is_unspaced(*char))
+        let (skipped, first) = text[at..].char_indices().find(|(_, char)| char.is_alphanumeric())?;
+        let (start, unspaced) = (at + skipped, is_unspaced(first));
+        let continues = |char: char| match char.is_ascii() {
+            true => !unspaced && char.is_ascii_alphanumeric(),
+            false => is_combining_mark(char) || (!unspaced && char.is_alphanumeric() && !is_unspaced(char)),
         };
-        while chars.next_if(continues).is_some() {}
-        Some((start..chars.peek().map_or(text.len(), |(at, _)| *at), is_unspaced(first)))
+        let rest = start + first.len_utf8();
+        at = text[rest..].find(|char| !continues(char)).map_or(text.len(), |length| rest + length);
+        Some((start..at, unspaced))
     });
     singles.flat_map(move |(span, unspaced)| {
         let before = std::mem::replace(&mut previous, unspaced.then(|| span.clone()));
