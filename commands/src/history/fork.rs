@@ -1,7 +1,5 @@
 //! Starting a new task from a finished turn of another.
 
-use std::collections::VecDeque;
-
 use domain::{
     Aggregate, ChatId, Failure, MessageId, Name, TaskId,
     task::{ChatText, CheckoutText, Event, Task, TaskText, branch_name, title_of},
@@ -12,7 +10,10 @@ use projections::{past::Past, stats::Turn};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::turns::{checkpointed, kept_checkout};
+use super::{
+    ends::Ends,
+    turns::{checkpointed, kept_checkout},
+};
 use crate::{
     Actor, Caller, OrFail, Result, Stream, Tx,
     fit::json_len,
@@ -21,9 +22,11 @@ use crate::{
     workers::{self, Routing},
 };
 
-/// Of a longer conversation, the fork's transcript gets the start and the end. Each entry counts 1 KiB more.
+/// Of a longer conversation, the fork's transcript gets the start and the end.
 const MAX_COPIED: usize = 16 << 20;
-/// The same for what its agent is told, in bytes of JSON.
+/// What an entry counts for, besides its text.
+const ENTRY_WEIGHT: usize = 1024;
+/// The most that its agent is told, in bytes of JSON.
 const MAX_RECAP: usize = 150_000;
 const BATCH: usize = 256;
 
@@ -86,8 +89,7 @@ async fn start(caller: &Caller, tx: Tx, new: &NewFork) -> Result<(Stream<Task>, 
         checkpoint,
         since: Some(checkpoint),
         paths: vec![],
-        diff_bytes: None,
-        max_files: 0,
+        extent: Default::default(),
     };
     caller.ask(worker, probe).await?;
     let base_branch = (original.base_branch.clone().filter(|name| !name.is_empty()))
@@ -136,8 +138,11 @@ async fn conversation(actor: &Actor, turn: &Turn, into: ChatId) -> Result<Vec<tr
     let then = Past::read(store, actor.org, turn.task, turn.position).await.or_fail()?.state::<Task>()?;
     // Sent while the turn was ending, and left for the next.
     let unread = then.as_ref().and_then(|task| task.chat(turn.chat)).map_or(&[][..], |chat| &chat.inbox);
-    let (mut kept, mut after) = (Ends::new(MAX_COPIED), 0);
+    let (mut kept, mut after, mut leapt) = (Ends::new(MAX_COPIED), 0, false);
     'read: loop {
+        if kept.has_its_first() && !std::mem::replace(&mut leapt, true) {
+            kept.pass_over(leap(actor, turn, &mut after).await?);
+        }
         let read = projections::transcript::read(store, actor.org, turn.task, Some(turn.chat), after, BATCH);
         let events = read.await.or_fail()?;
         for stored in &events {
@@ -148,7 +153,7 @@ async fn conversation(actor: &Actor, turn: &Turn, into: ChatId) -> Result<Vec<tr
                 _ => {
                     let tasks::Entry { kind, text, .. } = tasks::Entry::new(stored)?;
                     if !text.is_empty() {
-                        kept.push(1024 + text.len(), (kind, text));
+                        kept.push(ENTRY_WEIGHT + text.len(), (kind, text));
                     }
                     // The entry is appended together with the event that ends the turn, and after it.
                     if kind == Kind::Outcome && stored.position > turn.position {
@@ -165,6 +170,21 @@ async fn conversation(actor: &Actor, turn: &Turn, into: ChatId) -> Result<Vec<tr
     let entry =
         |(kind, text)| transcript::Event::OutputRecorded { chat: into, kind, prompt: None, line: None, text };
     Ok(entries.map(entry).collect())
+}
+
+/// Moves `after` past the entries that are too far from the turn's end to be copied, and says how many they are.
+async fn leap(actor: &Actor, turn: &Turn, after: &mut u64) -> Result<usize> {
+    let (store, stream) = (&actor.app.store, Transcript::stream(turn.task));
+    let end = projections::audit::last_of(store, actor.org, &stream, |entry| entry.position <= turn.position);
+    let end = end.await.or_fail()?.map_or(0, |entry| entry.revision);
+    let span = end.saturating_sub(*after) as usize;
+    let stretches = projections::transcript::stretches(store, actor.org, turn.task, turn.chat, *after, span);
+    let stretches =
+        Vec::from_iter(stretches.await.or_fail()?.map(|seqs| *seqs.start()..end.min(*seqs.end()) + 1));
+    let seqs = || stretches.iter().cloned().flatten();
+    let passed = seqs().count().saturating_sub(MAX_COPIED / ENTRY_WEIGHT);
+    *after = passed.checked_sub(1).and_then(|last| seqs().nth(last)).unwrap_or(*after);
+    Ok(passed)
 }
 
 /// A fork's agent is told the conversation so far along with its first message, which works with any agent.
@@ -196,53 +216,4 @@ pub(crate) async fn with_recap(
         "This continues the conversation below. The files are as it left them, so do none of it again.\n\n\
          <conversation>\n{recap}</conversation>\n\n{text}"
     ))
-}
-
-/// Keeps the first and the last items of a sequence, within a size. The first say what the work is for.
-struct Ends<T> {
-    room: usize,
-    size: usize,
-    first: Vec<T>,
-    last: VecDeque<(usize, T)>,
-    dropped: usize,
-}
-
-impl<T> Ends<T> {
-    fn new(room: usize) -> Self {
-        Self { room, size: 0, first: vec![], last: VecDeque::new(), dropped: 0 }
-    }
-
-    fn push(&mut self, size: usize, item: T) {
-        if self.last.is_empty() && self.size < self.room / 4 {
-            self.first.push(item);
-        } else {
-            self.last.push_back((size, item));
-        }
-        self.size += size;
-        while self.size > self.room && self.last.len() > 1 {
-            self.size -= self.last.pop_front().map_or(0, |(size, _)| size);
-            self.dropped += 1;
-        }
-    }
-
-    fn finish(self, gap: impl Fn(usize) -> T) -> impl Iterator<Item = T> {
-        let gap = (self.dropped > 0).then(|| gap(self.dropped));
-        self.first.into_iter().chain(gap).chain(self.last.into_iter().map(|(_, item)| item))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_sequence_keeps_both_ends_and_says_how_much_is_missing() {
-        let kept = |count| {
-            let mut ends = Ends::new(8);
-            (1..=count).for_each(|item| ends.push(1, item));
-            ends.finish(|dropped| -(dropped as i32)).collect::<Vec<_>>()
-        };
-        assert_eq!(kept(8), [1, 2, 3, 4, 5, 6, 7, 8]);
-        assert_eq!(kept(20), [1, 2, -12, 15, 16, 17, 18, 19, 20]);
-    }
 }

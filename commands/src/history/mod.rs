@@ -1,6 +1,7 @@
 //! What the log gives back: timelines, earlier states, forks, search and analytics. And what takes from it.
 
 mod as_of;
+mod ends;
 mod erase;
 mod fork;
 mod gc;

@@ -129,3 +129,19 @@ async fn restoring_brings_back_a_checkout_that_an_interrupted_gc_had_removed() {
     shop.rivetd.json(&["task", "restore", &task.id]).await;
     assert_eq!(shop.rivetd.json(&["task", "diff", &task.id]).await["files"][0]["path"], "a.txt");
 }
+
+#[tokio::test]
+async fn a_fork_of_a_very_long_turn_has_its_start_and_its_end_and_counts_the_rest() {
+    let shop = shop("", &[]).await;
+    let original = shop.run_task(r#"seq 22000 | sed 's/.*/{"event":"info","text":"&"}/' >&3"#).await;
+    turn(&shop, &original, "say Later.").await;
+    let arguments = json!({ "worktreeId": original.id, "turn": 1, "clientRequestId": unique() });
+    let copied = shop.client.transcript(&shop.client.call("fork_task", arguments).await.into()).await;
+
+    let texts = Vec::from_iter(copied.iter().map(|entry| entry["text"].as_str().unwrap()));
+    let gap = texts.iter().position(|text| text.ends_with("left out of this copy.")).unwrap();
+    let number = |at: usize| texts[at].split(' ').next().unwrap().parse::<usize>().unwrap();
+    assert_eq!([number(1), number(gap - 1) + number(gap) + 1], [1, number(gap + 1)]);
+    assert_eq!(texts[gap + 22_000 - number(gap + 1) + 1..][..2], ["22000", "done"]);
+    assert!(gap > 3000 && texts.len() > 15_000 && !texts.contains(&"Later."), "{gap} of {}", texts.len());
+}
