@@ -132,13 +132,17 @@ impl Context {
 
     /// Opens the store, giving an empty one its first organisation. `instance` names this process in leases.
     pub async fn open_as(&self, instance: String) -> Result<Opened> {
-        let opened = self.open_bare(instance).await?;
+        let opened = self.connect(instance).await?;
         organizations::bootstrap(&opened.app, operator_email).await?;
         Ok(opened)
     }
 
-    /// The same, but an empty store stays empty.
-    pub async fn open_bare(&self, instance: String) -> Result<Opened> {
+    /// For a command. An empty store stays empty.
+    pub async fn open_bare(&self) -> Result<Opened> {
+        self.connect(uuid::Uuid::new_v4().to_string()).await
+    }
+
+    async fn connect(&self, instance: String) -> Result<Opened> {
         let bus = Arc::new(LocalBus::new(self)?);
         let links = Arc::new(Links::new(bus.clone(), self.config.nats.clone()));
         let app = App::new(
@@ -158,7 +162,7 @@ impl Context {
     }
 
     pub async fn open(&self) -> Result<Opened> {
-        let opened = self.open_bare(uuid::Uuid::new_v4().to_string()).await?;
+        let opened = self.open_bare().await?;
         if organizations::bootstrap(&opened.app, operator_email).await? {
             // After a mistyped --data, a check or a backup of the new store would otherwise look like success.
             let place = match &self.location {

@@ -122,12 +122,15 @@ async fn verify(
 ) -> Result<ExitCode> {
     let verdict = match file {
         Some(file) => {
+            if file.is_file() && read_checkpoint(Some(file.clone())).is_ok() {
+                bail!("{} is a checkpoint, not an export: give it with --checkpoint", file.display());
+            }
             store::verify_export(reader(&file)?, checkpoint.as_ref(), counter("Verifying", "events"))?
         }
         None => {
             // A store that has been emptied must not be given a new organisation, and then pass.
             let app = match checkpoint {
-                Some(_) => context.open_bare(uuid::Uuid::new_v4().to_string()).await?.app,
+                Some(_) => context.open_bare().await?.app,
                 None => context.open().await?.app,
             };
             let org = match &checkpoint {
@@ -151,7 +154,7 @@ async fn import(
     context: &Context,
 ) -> Result<()> {
     let export = file.as_deref().map(reader).transpose()?;
-    let app = context.open_bare(uuid::Uuid::new_v4().to_string()).await?.app;
+    let app = context.open_bare().await?.app;
     let (checkpoint, progress) = (checkpoint.as_ref(), counter("Importing", "events"));
     let Imported { head, events, text_omitted } = match export {
         Some(export) => {

@@ -48,7 +48,7 @@ pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result
             let (location, projectors) = (context.location.clone(), projections::projectors());
             let restored = Store::restore(location, &file, projectors, progress("Verifying")).await?;
             // A backup is taken before it is noted, so it does not know of itself.
-            let app = context.open_bare(uuid::Uuid::new_v4().to_string()).await?.app;
+            let app = context.open_bare().await?.app;
             commands::history::note_backup(&app, &std::path::absolute(file)?).await?;
             restored
         }

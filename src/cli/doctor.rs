@@ -173,7 +173,7 @@ async fn services(context: &Context, found: &mut Findings) {
 }
 
 async fn operator(context: &Context) -> Result<Option<Caller>> {
-    let app = context.open_bare(uuid::Uuid::new_v4().to_string()).await?.app;
+    let app = context.open_bare().await?.app;
     if context.org.is_none() && app.organization_ids().await?.len() != 1 {
         return Ok(None);
     }

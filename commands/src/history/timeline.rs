@@ -3,7 +3,7 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use domain::{
-    Aggregate, ChatId, Metadata, Name, TaskId, Time, TokenId, UserId, Via, WorkerId,
+    Aggregate, ChatId, Failure, Metadata, Name, TaskId, Time, TokenId, UserId, Via, WorkerId,
     calls::{self, Calls},
     draft::Draft,
     member::Member,
@@ -14,7 +14,10 @@ use domain::{
     transcript::Transcript,
     worker::Worker,
 };
-use projections::audit::{self, Facet, OUTPUT, Scan, Source};
+use projections::{
+    EVENT_TYPES,
+    audit::{self, Facet, OUTPUT, Scan, Source},
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -106,6 +109,7 @@ pub async fn timeline(caller: &Caller, filter: &Filter, page: Page) -> Result<Ti
         None => caller.require_owner().map(|()| vec![])?,
     };
     let limit = input::limit(page.limit, 50, 500)?;
+    filter.kinds.iter().try_for_each(|kind| require_type(kind.trim()))?;
     let mut scan = filter.scan(caller, &chats, page).await?;
     let (mut events, mut names, mut examined) = (vec![], Names::default(), 0);
     let mut reached = None;
@@ -126,6 +130,20 @@ pub async fn timeline(caller: &Caller, filter: &Filter, page: Page) -> Result<Ti
         examined += BATCH;
     }
     Ok(Timeline { events, next_cursor: None })
+}
+
+/// A mistyped type would match nothing, which in an audit reads as "it never happened".
+fn require_type(wanted: &str) -> Result<()> {
+    if EVENT_TYPES.iter().any(|known| known.eq_ignore_ascii_case(wanted)) {
+        return Ok(());
+    }
+    let start: String = wanted.to_lowercase().chars().take(4).collect();
+    let mut alike = Vec::from_iter(EVENT_TYPES.iter().filter(|known| known.to_lowercase().contains(&start)));
+    if alike.is_empty() {
+        alike.extend(&*EVENT_TYPES);
+    }
+    let failure = Failure::invalid(format!("no event has the type {wanted:.60}"));
+    Err(failure.hint(format!("There are: {}.", Vec::from_iter(alike.into_iter().cloned()).join(", "))))
 }
 
 impl Filter {

@@ -20,6 +20,13 @@ pub async fn run(args: &Args, place: &Place) -> anyhow::Result<ExitCode> {
     let message = args.print.as_deref().map(read_message).transpose()?;
     let at_terminal = std::io::stdin().is_terminal();
     let conversing = at_terminal && message.is_none() && !args.rpc;
+    // It may have been meant as a message.
+    if let Some(name) =
+        args.name.as_deref().filter(|name| name.contains(' ') && message.is_none() && !args.rpc)
+        && place.session(name)?.record().is_none()
+    {
+        eprintln!("note: {name:?} names a new conversation; to send it as a message, use --print");
+    }
     let (agent, model, joined) = open(args, place, at_terminal || args.rpc).await?;
     if joined.is_none() {
         shut_down_on(&agent, [SignalKind::terminate(), SignalKind::hangup()])?;

@@ -51,7 +51,7 @@ enum Command {
         rpc: bool,
     },
     /// List this directory's sessions, and those that run elsewhere
-    #[command(after_help = "Example:\n  rivetd agent agents --json")]
+    #[command(after_help = "Example:\n  rivetd agent agents --json", alias = "list")]
     Agents,
     /// Stop a detached session; its conversation is kept
     #[command(after_help = "Example:\n  rivetd agent stop review")]

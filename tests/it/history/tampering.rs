@@ -51,6 +51,7 @@ async fn a_checkpoint_exposes_a_cut_tail_a_chain_made_anew_and_an_emptied_store(
     let mut rivetd = with_log().await;
     rivetd.audited = false;
     let kept = file(&rivetd, "kept.json", rivetd.run(&["audit", "checkpoint"]).await.stdout);
+    assert!(rivetd.fails(&["audit", "verify", &kept]).await.contains("give it with --checkpoint"));
     let (against, last) = (["--checkpoint", &kept], rivetd.events().await.len() as u64);
     assert_eq!(fault(&rivetd, &against).await, None);
 

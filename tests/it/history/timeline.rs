@@ -71,6 +71,7 @@ async fn one_command_says_what_a_leaked_token_did() {
     let cursor = made["nextCursor"].to_string();
     let older = shop.rivetd.json(&["history", "--type", "TaskCreated", "--cursor", &cursor]).await;
     assert_eq!(each(&older["events"], "stream"), [&json!(format!("task-{}", innocent.id))]);
+    assert!(shop.rivetd.fails(&["history", "--type", "TokenMade"]).await.contains("TokenCreated"));
     assert_eq!(shop.rivetd.json(&["history", "--until", "2001-01-01"]).await["events"], json!([]));
 
     let tokens = shop.rivetd.json(&["history", "--type", "TokenCreated"]).await;
