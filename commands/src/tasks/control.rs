@@ -59,7 +59,11 @@ pub async fn approve(caller: &Caller, id: TaskId, approved: bool) -> Result<Task
     caller.require_person()?;
     let current = caller.task(id).await?;
     if approved {
-        workers::may_use_worker(caller, &current).await?;
+        // Once it is queued, it moves away from a worker that has been revoked.
+        match caller.get::<domain::worker::Worker>(current.worker).await?.revoked && !current.pinned {
+            true => caller.repo(current.repo).await.map(drop)?,
+            false => workers::may_use_worker(caller, &current).await?,
+        }
     }
     Ok(TaskSummary::new(id, &change(caller, id, |task| task.approve(approved)).await?))
 }

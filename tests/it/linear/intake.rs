@@ -191,3 +191,11 @@ async fn only_the_label_or_the_assignee_in_a_mapped_team_asks() {
     office.rivetd.json(&["repo", "add", office.checkout.source()]).await;
     assert!(office.deliver(&asking).await["created"].is_string(), "Linear's retry is not taken for a repeat");
 }
+
+#[tokio::test]
+async fn a_task_whose_worker_was_revoked_can_still_be_approved_and_waits_for_another() {
+    let office = Office::start().await;
+    let task = office.asked("#!\ntrue").await;
+    office.rivetd.json(&["worker", "revoke", "local"]).await;
+    assert_eq!(office.rivetd.json(&["task", "approve", &task.id]).await["status"], "queued");
+}
