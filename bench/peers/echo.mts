@@ -6,8 +6,8 @@ import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
 import { z } from "zod";
 
-// Made once, since each server would otherwise build its own.
-const jsonSchemaValidator = new AjvJsonSchemaValidator();
+// Without one, each server builds its own, which is most of what a request costs.
+const jsonSchemaValidator = process.env.SHARED_VALIDATOR ? new AjvJsonSchemaValidator() : undefined;
 const inputSchema = z.object({ text: z.string() });
 const [host, port] = process.argv[2].split(":");
 

@@ -22,18 +22,23 @@ use tokio::{
 
 use crate::{measure, provided, wire::Wire};
 
-pub async fn typescript(clients: usize) -> f64 {
+pub async fn typescript(clients: usize, tuned: bool) -> f64 {
     let dir = provided("RIVETD_TEST_MCP_CLIENTS");
-    rate(Command::new(format!("{dir}/node")).arg(format!("{dir}/echo.mts")), clients).await
+    let mut node = Command::new(format!("{dir}/node"));
+    rate(
+        node.arg(format!("{dir}/echo.mts")).env_clear().envs(tuned.then_some(("SHARED_VALIDATOR", "1"))),
+        clients,
+    )
+    .await
 }
 
 pub async fn rmcp(clients: usize) -> f64 {
-    rate(Command::new(crate::program("bench")).arg("serve-echo"), clients).await
+    rate(Command::new(crate::program("bench")).arg("serve-echo").env_clear(), clients).await
 }
 
 async fn rate(server: &mut Command, clients: usize) -> f64 {
     let address = own_address();
-    let _server = server.arg(&address).env_clear().kill_on_drop(true).spawn().unwrap();
+    let _server = server.arg(&address).kill_on_drop(true).spawn().unwrap();
     eventually("the echo server listens", async || TcpStream::connect(&address).await.ok()).await;
     let url = format!("http://{address}");
     let mut wires = measure::repeat(clients, async |_| Wire::connect(&url, "none").await).await;

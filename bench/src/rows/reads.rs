@@ -26,7 +26,12 @@ pub async fn get_task() -> Vec<Figure> {
     drop(site);
     let figure = |goal| Figure::new("`get_task`, 32 clients, 100,000 tasks", ours, Goal::Ratio(goal));
     vec![
-        figure(10.0).beside("Echo tool, TypeScript SDK 1.32", PerSecond(echo::typescript(CLIENTS).await)),
+        figure(10.0).beside(
+            "Echo tool, TypeScript SDK 1.32 as it comes",
+            PerSecond(echo::typescript(CLIENTS, false).await),
+        ),
+        figure(10.0)
+            .beside("Echo tool, TypeScript SDK 1.32 tuned", PerSecond(echo::typescript(CLIENTS, true).await)),
         figure(0.5).beside("Echo tool, rmcp 3.17", PerSecond(echo::rmcp(CLIENTS).await)),
     ]
 }

@@ -2,11 +2,11 @@
 
 use commands::{App, admin::organizations};
 use domain::{
-    ChatId, TaskId, Via,
+    Aggregate, ChatId, Encoded, TaskId, Via,
     transcript::{self, Kind, Transcript},
 };
 use rand::{SeedableRng, rngs::StdRng};
-use store::Priority;
+use store::{Expected, NewEvent, Priority, Write};
 use testkit::Rivetd;
 
 use crate::{
@@ -115,12 +115,16 @@ pub async fn output() -> Vec<Figure> {
     let mut writers: Vec<(TaskId, ChatId, u64)> =
         tasks.into_iter().map(|task| (task, commands::mint(), 3)).collect();
     let text = seed::prose(&mut StdRng::seed_from_u64(0), 250);
+    let metadata = serde_json::to_string(&worker.metadata).unwrap();
     let ours = rate(&mut writers, async |(task, chat, entries)| {
-        let append = |tx: commands::Tx| {
-            tx.append::<Transcript>(*task, transcript::Event::output(*chat, Kind::Assistant, None, &text));
-            std::future::ready(Ok(()))
-        };
-        worker.transact_at(Priority::Output, append).await.unwrap();
+        let events = transcript::Event::output(*chat, Kind::Assistant, None, &text).map(|event| {
+            let Encoded { kind, version, data, text } = Encoded::new(&event);
+            let (id, time, metadata) = (uuid::Uuid::now_v7(), commands::now(), metadata.clone());
+            NewEvent { id, kind, version, time, metadata, data, text }
+        });
+        let (stream, expected) = (Transcript::stream(*task), Expected::Exactly(*entries));
+        let writes = vec![Write { stream, expected, events: events.collect() }];
+        app.store.append(worker.org.as_str(), writes, Priority::Output).await.unwrap();
         *entries += 1;
     });
     let ours = PerSecond(ours.await);
