@@ -11,11 +11,7 @@ use projections::transcript::Said;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{
-    Actor, Caller, OrFail, Result,
-    fit::{BUDGET, Room},
-    input,
-};
+use crate::{Actor, Caller, OrFail, Result, fit::BUDGET, input};
 
 pub const MAX_WAIT: Duration = Duration::from_secs(50);
 
@@ -56,7 +52,17 @@ pub struct Entry {
     pub chat_id: ChatId,
     pub kind: Kind,
     pub text: String,
+    #[serde(serialize_with = "quickly")]
+    #[schemars(with = "Time")]
     pub at: Time,
+}
+
+/// The most that an entry takes in a list, besides its number, its conversation and its text.
+const FRAME: &str = r#"{"seq":,"chatId":"","kind":"assistant","text":,"at":"+262142-01-01T00:00:00.000Z"},"#;
+
+/// The same text as chrono's own way, which passes each character through two formatters.
+fn quickly<S: serde::Serializer>(time: &Time, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
 }
 
 pub async fn output(caller: &Caller, query: OutputQuery) -> Result<Output> {
@@ -91,15 +97,25 @@ async fn page(caller: &Caller, id: TaskId, chat: Option<ChatId>, after: u64, lim
     let task = caller.task(id).await?;
     let status = chat.map_or_else(|| task.status(), |chat| task.chat_status(chat));
     let mut page = Output { worktree_id: id, entries: vec![], last_seq: after, has_more: false, status };
-    let mut room = Room(BUDGET);
+    let mut used = 0;
     loop {
-        let wanted = FETCH.min(limit + 1 - page.entries.len());
+        let likely_to_fit = ((BUDGET - used) * page.entries.len()).checked_div(used).unwrap_or(FETCH);
+        let wanted = FETCH.min(likely_to_fit.min(limit - page.entries.len()) + 1);
         let events =
             projections::transcript::read(&caller.app.store, caller.org, id, chat, page.last_seq, wanted);
         let events = events.await.or_fail()?;
         for event in &events {
             let entry = Entry::new(event)?;
-            if page.entries.len() == limit || !room.take(&entry) {
+            // The log has the text as JSON, so there is no need to write it out in order to measure it.
+            let text = event.text.as_deref().unwrap_or(r#""""#);
+            let size = FRAME.len()
+                + entry.seq.max(1).ilog10() as usize
+                + 1
+                + entry.chat_id.as_str().len()
+                + text.len();
+            debug_assert!(crate::fit::json_len(&entry) < size);
+            used += size;
+            if page.entries.len() == limit || used > BUDGET {
                 return Ok(Output { has_more: true, ..page });
             }
             page.last_seq = entry.seq;
