@@ -61,6 +61,10 @@ impl Projector for History {
         1
     }
 
+    fn searchable_streams(&self) -> &'static str {
+        Transcript::CATEGORY
+    }
+
     fn searchable(&self, event: &Event, rows: &mut Rows) -> Option<Searchable> {
         let (Transcript::CATEGORY, task) = split_stream(&event.stream) else { return None };
         let (_, text) = decode::<transcript::Event>(event).ok()?.into_entry();

@@ -232,6 +232,8 @@ pub(crate) struct Pager {
     org: String,
     after: i64,
     limit: usize,
+    /// What the streams start with, and the last position.
+    only: Option<(&'static str, u64)>,
     /// Whether the last page reached the end of the log.
     pub finished: bool,
 }
@@ -240,7 +242,7 @@ impl Pager {
     pub fn new(org: &str, after: u64) -> Pager {
         // From the very start, a row planted before position 1 shows too.
         let after = if after == 0 { i64::MIN } else { Cell::from(after).int() };
-        Pager { org: fit_owned(org.into()), after, limit: 256, finished: false }
+        Pager { org: fit_owned(org.into()), after, limit: 256, only: None, finished: false }
     }
 
     /// Sets the size of the next page.
@@ -248,12 +250,22 @@ impl Pager {
         Pager { limit, ..self }
     }
 
+    /// Only the streams whose names start so, and up to a position.
+    pub fn only(self, streams: &'static str, last: u64) -> Pager {
+        Pager { only: Some((streams, last)), ..self }
+    }
+
     pub fn next(&mut self, conn: &mut dyn Conn) -> Result<Vec<Record>> {
+        let (mut params, mut only) = (vec![Cell::Text(&self.org), Cell::Int(self.after)], String::new());
+        if let Some((streams, last)) = self.only {
+            only = format!("AND position <= ? AND substr(stream, 1, {}) = ?", streams.chars().count());
+            params.extend([last.into(), Cell::Text(streams)]);
+        }
+        params.push(Cell::Int(self.limit as i64));
         let sql = format!(
-            "SELECT {EVENT}, salt, digest, hash FROM events WHERE org = ? AND position > ? ORDER BY position LIMIT ?"
+            "SELECT {EVENT}, salt, digest, hash FROM events WHERE org = ? AND position > ? {only} ORDER BY position LIMIT ?"
         );
         let (mut page, mut bytes) = (Vec::with_capacity(self.limit), 0);
-        let params = [Cell::Text(&self.org), Cell::Int(self.after), Cell::Int(self.limit as i64)];
         conn.each(&sql, &params, &mut |row| {
             if bytes < PAGE_BYTES {
                 let (salt, digest) = (row[10].present().map(Cell::array), row[11].present().map(Cell::array));

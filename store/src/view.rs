@@ -49,6 +49,11 @@ pub trait Projector: Send + Sync {
         0
     }
 
+    /// What the name of every stream that has something to be found starts with.
+    fn searchable_streams(&self) -> &'static str {
+        ""
+    }
+
     /// What [`Store::search`] should find an event by. Only events that have text are offered.
     fn searchable(&self, _event: &Event, _rows: &mut Rows) -> Option<Searchable> {
         None

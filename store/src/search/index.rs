@@ -198,15 +198,21 @@ impl Step {
 
         let erasures = conn.number("SELECT erasures FROM store_state", &[])?;
         let mut step = Step { from: Some(from), reached: from.position, end, erasures, entries: vec![] };
-        let (dialect, mut pager) = (conn.dialect(), Pager::new(org, from.position).at_most(16));
+        let feeders = shared.projectors.iter().filter(|projector| projector.search_version() > 0);
+        let streams = feeders
+            .map(|projector| projector.searchable_streams())
+            .reduce(|a, b| if a == b { a } else { "" });
+        let last = end.min(from.position + pace.events);
+        let (dialect, mut pager) =
+            (conn.dialect(), Pager::new(org, from.position).only(streams.unwrap_or(""), last).at_most(16));
         let (mut rows, mut bytes) = (Rows { conn, org, seen: HashMap::new(), failure: None }, 0);
         let mut page = Vec::new().into_iter();
-        while bytes < pace.bytes && step.reached - from.position < pace.events {
+        while bytes < pace.bytes {
             if page.len() == 0 && !pager.finished {
                 page = pager.next(rows.conn)?.into_iter();
             }
             let Some(Record { event, .. }) = page.next() else {
-                step.reached = step.reached.max(end);
+                step.reached = last;
                 break;
             };
             step.reached = event.position;
