@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -25,14 +25,14 @@ pub struct Wire {
 }
 
 #[derive(Deserialize)]
-struct Reply {
-    result: Outcome,
+struct Reply<T> {
+    result: Outcome<T>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
-    structured_content: Value,
+struct Outcome<T> {
+    structured_content: T,
 }
 
 impl Wire {
@@ -54,8 +54,13 @@ impl Wire {
 
     /// The result of a call that must succeed. The name goes without `rivets_`.
     pub async fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        self.call_for(tool, arguments).await
+    }
+
+    /// The same, for only those fields that `T` has.
+    pub async fn call_for<T: DeserializeOwned>(&mut self, tool: &str, arguments: Value) -> T {
         let (_, body) = self.send(tool, &arguments.to_string()).await;
-        let reply = serde_json::from_slice::<Reply>(body);
+        let reply = serde_json::from_slice::<Reply<T>>(body);
         reply
             .unwrap_or_else(|_| panic!("{tool}: {}", String::from_utf8_lossy(body)))
             .result

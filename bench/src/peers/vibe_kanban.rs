@@ -17,6 +17,7 @@ use tokio::process::{Child, Command};
 use crate::{
     measure::{median, memory, millis, repeat, stamps, timed, typical, wall_clock},
     provided,
+    rows::tasks::Entry,
     rows::{history::SETTLING, tasks::SAMPLES},
     seed::succeed,
     site::{EDIT, SENTENCE, repository, text},
@@ -59,24 +60,24 @@ pub async fn inside() -> Figures {
     let turns = repeat(SAMPLES, async |_| {
         let asked = wall_clock();
         let turn = server.run(project, "stamp").await;
-        let said = server.patches(&turn.transcript, usize::MAX).await;
-        let stamp = said.iter().find_map(|entry| stamps(text(&entry["content"])).next());
+        let said: Vec<Entry> = server.patches(&turn.transcript, usize::MAX).await;
+        let stamp = said.iter().find_map(|entry| stamps(&entry.text).next());
         (stamp.unwrap() - asked, turn.millis)
     });
     let (started, finished) = turns.await.into_iter().unzip();
 
     let long = server.run(project, "chatter").await;
     let transcript = typical(SAMPLES, async || {
-        let entries = server.patches(&long.transcript, usize::MAX).await;
+        let entries: Vec<Entry> = server.patches(&long.transcript, usize::MAX).await;
         // Its stream now and then lacks an entry, which is not held against it.
-        let read = entries.iter().filter(|entry| entry["content"] == SENTENCE).count();
+        let read = entries.iter().filter(|entry| entry.text == SENTENCE).count();
         assert!((990..=1000).contains(&read), "{read} entries");
     });
     let transcript = transcript.await;
     let edited = server.run(project, "edit").await;
     let changes = typical(SAMPLES, async || {
         // The stream stays open for further changes.
-        let files = server.patches(&edited.changes, 10).await;
+        let files: Vec<Value> = server.patches(&edited.changes, 10).await;
         assert_eq!(files.iter().filter(|file| file["change"] == "modified").count(), 10);
     });
     let changes = changes.await;
@@ -158,13 +159,22 @@ impl Server {
     }
 
     /// What an event stream adds, until it ends or has given that much.
-    async fn patches(&self, path: &str, most: usize) -> Vec<Value> {
+    async fn patches<T: serde::de::DeserializeOwned>(&self, path: &str, most: usize) -> Vec<T> {
+        #[derive(serde::Deserialize)]
+        struct Patch<T> {
+            value: Added<T>,
+        }
+        #[derive(serde::Deserialize)]
+        struct Added<T> {
+            content: T,
+        }
+
         let response = self.http.get(format!("{API}/{path}")).send().await.unwrap();
         let events = sse_stream::SseStream::from_bytes_stream(response.bytes_stream()).map(Result::unwrap);
         let patches =
             events.take_while(|event| std::future::ready(event.event.as_deref() == Some("json_patch")));
         let added =
-            |data: String| serde_json::from_str::<Value>(&data).unwrap()[0]["value"]["content"].take();
+            |data: String| serde_json::from_str::<Vec<Patch<T>>>(&data).unwrap().remove(0).value.content;
         patches.take(most).map(|event| added(event.data.unwrap())).collect().await
     }
 

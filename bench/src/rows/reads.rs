@@ -16,6 +16,9 @@ const CLIENTS: usize = 32;
 
 pub async fn get_task() -> Vec<Figure> {
     let site = Site::seeded(MANY_TASKS, "").await;
+    // The peers read no disk, and a virtual machine may drop a file's pages within seconds.
+    let mut store = std::fs::File::open(site.rivetd.data().join("rivetd.db")).unwrap();
+    std::io::copy(&mut store, &mut std::io::sink()).unwrap();
     let mut wires = repeat(CLIENTS, async |_| site.connect().await).await;
     let ours = rate(&mut wires, async |wire| {
         let arguments = format!(r#"{{"worktreeId":"{}"}}"#, site.any_task());

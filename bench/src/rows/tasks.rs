@@ -1,5 +1,6 @@
 //! One task at a time, on a repository of 200 files.
 
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
@@ -12,12 +13,31 @@ use crate::{
 
 pub const SAMPLES: usize = 9;
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    entries: Vec<Entry>,
+    last_seq: u64,
+    has_more: bool,
+}
+
+/// Of the peer's entries too, only the text is taken.
+#[derive(Deserialize)]
+pub struct Entry {
+    #[serde(alias = "content")]
+    pub text: String,
+}
+
 pub async fn transcript() -> Vec<Figure> {
     let mut site = Site::empty("").await;
     let task = site.run(&chatter(1000)).await;
     let ours = typical(SAMPLES, async || {
-        let mut read = 0;
-        site.follow(&task, 0, |entry| read += usize::from(entry["text"] == SENTENCE)).await;
+        let (mut page, mut read) = (Page { entries: vec![], last_seq: 0, has_more: true }, 0);
+        while page.has_more {
+            let arguments = json!({ "worktreeId": task.id, "afterSeq": page.last_seq, "limit": 500 });
+            page = site.wire.call_for("get_task_output", arguments).await;
+            read += page.entries.iter().filter(|entry| entry.text == SENTENCE).count();
+        }
         assert_eq!(read, 1000);
     });
     let figure = Figure::new("Read a 1,000-entry transcript", Millis(ours.await), Goal::Ratio(10.0));
