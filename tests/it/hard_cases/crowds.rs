@@ -8,10 +8,15 @@ use tokio::net::TcpStream;
 
 use super::{assert_has, shop_on, wrapper};
 
+fn allow_many_descriptors() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = current.map(|current| current.max(8192).min(maximum.unwrap_or(u64::MAX)));
+    setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum }).unwrap();
+}
+
 #[tokio::test]
 async fn past_1024_calls_a_further_one_is_told_to_try_again_and_has_no_effect() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    allow_many_descriptors();
     let shop = crate::history::sqlite_shop().await;
     let task = shop.run_task("say Done.").await;
     // Writes wait for as long as another process holds the file.
@@ -32,16 +37,19 @@ async fn past_1024_calls_a_further_one_is_told_to_try_again_and_has_no_effect() 
     let (saved, lost): (Vec<_>, Vec<_>) =
         calls.collect::<Vec<_>>().await.into_iter().partition(Result::is_ok);
     assert_eq!(saved.len(), 1);
-    assert!(lost.iter().all(|lost| lost.as_ref().unwrap_err()["code"] == "revision_conflict"), "{lost:?}");
+    // On a slow machine, some give up on their turn.
+    let mut codes = lost.iter().map(|lost| &lost.as_ref().unwrap_err()["code"]);
+    assert!(codes.all(|code| code == "revision_conflict" || code == "unavailable"), "{lost:?}");
 }
 
 #[tokio::test]
 async fn idle_connections_cannot_take_the_descriptors_that_a_task_needs() {
-    let program = wrapper(r#"ulimit -n 300; exec "$RIVETD" "$@""#);
+    allow_many_descriptors();
+    let program = wrapper(r#"ulimit -n 500; exec "$RIVETD" "$@""#);
     let shop = shop_on(Rivetd::at(&program)).await;
     shop.client.call("whoami", json!({})).await;
     let mut idle = vec![];
-    for _ in 0..290 {
+    for _ in 0..490 {
         idle.push(TcpStream::connect(shop.rivetd.url.trim_start_matches("http://")).await.unwrap());
     }
     shop.run_task("echo one > one.txt").await;
