@@ -23,7 +23,7 @@ export async function signedIn(visit: (page: Page) => Promise<void>): Promise<vo
     });
     const page = await context.newPage();
     await page.goto(link);
-    await page.keyboard.press("Enter");
+    await page.locator("button[autofocus]").press("Enter");
     await page.getByRole("heading", { name: "Tasks", exact: true }).waitFor();
     await visit(page);
   } finally {
