@@ -87,23 +87,15 @@ impl Changes {
 
     /// Loads the rows that changes wait for, from the tables whose names have this prefix.
     pub(crate) fn resolve(self, conn: &mut dyn Conn, prefix: &str) -> Result<Vec<Edits>> {
-        self.resolve_by(prefix, |table, keys, found| conn.docs(table, keys, found))
-    }
-
-    /// The same, with something in place of a connection.
-    pub(crate) fn resolve_by(
-        self,
-        prefix: &str,
-        mut read: impl FnMut(&str, &Keys, &mut dyn FnMut(usize, &str, &str)) -> Result<()>,
-    ) -> Result<Vec<Edits>> {
         self.finish(prefix, |name, wanted| {
             let mut docs = vec![None; wanted.len()];
-            read(name, wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
+            conn.docs(name, wanted, &mut |index, _, doc| docs[index] = Some(doc.to_owned()))?;
             Ok(docs)
         })
     }
 
-    fn finish(
+    /// The same, where `load` gives the documents of some keys, in order.
+    pub(crate) fn finish(
         mut self,
         prefix: &str,
         mut load: impl FnMut(&str, &Keys) -> Result<Vec<Option<String>>>,

@@ -52,12 +52,8 @@ impl Draft {
                 tip.position
             }));
         }
-        Ok(Draft {
-            tips,
-            records,
-            results,
-            edits: changes.resolve_by("", |table, keys, found| conn.docs(table, keys, found))?,
-        })
+        let edits = changes.finish("", |table, keys| conn.docs(table, keys))?;
+        Ok(Draft { tips, records, results, edits })
     }
 
     pub fn events(&self) -> impl Iterator<Item = (&str, &Record)> {

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::chain::{GENESIS, Hash, Record};
 use crate::db::{Action, Bulk, Cell, Conn, Job, Mode, Type};
-use crate::value::{fit, fit_owned};
+use crate::value::{distinct, fit, fit_owned};
 use crate::{Error, Event, Head, Result, Store};
 
 const EVENT: &str = "position, stream, revision, id, type, version, time, metadata, data, text";
@@ -28,9 +28,7 @@ impl Store {
 
     /// Those of the named revisions that exist, each once, in rising order.
     pub async fn read_revisions(&self, org: &str, stream: &str, revisions: &[u64]) -> Result<Vec<Event>> {
-        let mut revisions = revisions.to_vec();
-        revisions.sort_unstable();
-        revisions.dedup();
+        let revisions = distinct(revisions.iter().copied());
         let mut events = Vec::with_capacity(revisions.len());
         // PostgreSQL takes a stream for a short one, and would read all of it that the bounds let in.
         for chunk in revisions.chunk_by(|one, next| next - one <= 64).flat_map(|near| near.chunks(512)) {

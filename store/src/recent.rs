@@ -77,7 +77,7 @@ impl Recent {
     fn keep_doc(&mut self, table: &str, org: &str, key: &str, doc: Option<&str>) {
         let Some(org) = self.orgs.get_mut(org) else { return };
         let weight = |doc: Option<&str>| 100 + key.len() + doc.map_or(0, str::len);
-        let before = set(org.docs.entry(table.into()).or_default(), key, doc.map(Into::into));
+        let before = org.docs.entry(table.into()).or_default().insert(key.into(), doc.map(Into::into));
         self.bytes = self.bytes + weight(doc) - before.map_or(0, |before| weight(before.as_deref()));
     }
 
@@ -86,17 +86,9 @@ impl Recent {
     }
 
     fn keep_revision(&mut self, org: &str, stream: &str, revision: u64) {
-        if self.orgs.get_mut(org).is_some_and(|org| set(&mut org.revisions, stream, revision).is_none()) {
+        if self.orgs.get_mut(org).is_some_and(|org| org.revisions.insert(stream.into(), revision).is_none()) {
             self.bytes += 100 + stream.len();
         }
-    }
-}
-
-/// Like `insert`, but a key that is there already is not copied.
-fn set<V>(map: &mut HashMap<String, V>, key: &str, value: V) -> Option<V> {
-    match map.get_mut(key) {
-        Some(before) => Some(std::mem::replace(before, value)),
-        None => map.insert(key.into(), value),
     }
 }
 
@@ -119,12 +111,12 @@ impl Remembering<'_> {
         Ok(streams.iter().map(known).collect())
     }
 
-    pub fn docs(&mut self, table: &str, keys: &Keys, found: &mut dyn FnMut(usize, &str, &str)) -> Result<()> {
-        let (mut unknown, mut indexes) = (Vec::new(), Vec::new());
+    pub fn docs(&mut self, table: &str, keys: &Keys) -> Result<Vec<Option<String>>> {
+        let (mut docs, mut unknown, mut indexes) = (vec![None; keys.len()], Vec::new(), Vec::new());
         for (index, &(org, key)) in keys.iter().enumerate() {
             let owner = org.unwrap_or("");
             match self.recent.doc(table, owner, key) {
-                Some(doc) => doc.iter().for_each(|doc| found(index, owner, doc)),
+                Some(doc) => docs[index].clone_from(doc),
                 None => {
                     self.recent.keep_doc(table, owner, key, None);
                     unknown.push((org, key));
@@ -134,7 +126,8 @@ impl Remembering<'_> {
         }
         self.conn.docs(table, &unknown, &mut |at, org, doc| {
             self.recent.keep_doc(table, org, unknown[at].1, Some(doc));
-            found(indexes[at], org, doc);
-        })
+            docs[indexes[at]] = Some(doc.into());
+        })?;
+        Ok(docs)
     }
 }

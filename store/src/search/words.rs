@@ -7,15 +7,14 @@ use std::ops::Range;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+use crate::value::distinct;
+
 /// A longer word is indexed, and searched for, by its start.
 const MAX_WORD_BYTES: usize = 64;
 
 /// The distinct words of a text, in lower case and without accents.
 pub(super) fn words(text: &str) -> Vec<Cow<'_, str>> {
-    let mut words: Vec<_> = every_word(text).collect();
-    words.sort_unstable();
-    words.dedup();
-    words
+    distinct(every_word(text))
 }
 
 /// The same, as often and in the order that the text has them.
