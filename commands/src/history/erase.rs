@@ -13,7 +13,6 @@ use domain::{
     split_stream,
     task::Task,
     upkeep::EraseTask,
-    worker::Worker,
 };
 use projections::{
     Projected,
@@ -211,8 +210,7 @@ impl Reactor for Erasures {
             after = row[0].as_text().unwrap_or_default().into();
             let there = match after.parse() {
                 Ok(worker) => {
-                    workers::presence(actor, worker).await?.is_online()
-                        && !actor.get::<Worker>(worker).await?.revoked
+                    workers::presence(actor, worker).await?.is_online() && !actor.is_revoked(worker).await?
                 }
                 Err(_) => true,
             };

@@ -132,8 +132,7 @@ pub(super) async fn run_checks(site: &Site, pull: &PullRequest) -> Result<()> {
             Some(Ok(results)) => results,
             // A worker that has been revoked is offline for good.
             Some(Err(failure))
-                if reactors::is_passing(&failure)
-                    && !site.actor.get::<domain::worker::Worker>(site.task.worker).await?.revoked =>
+                if reactors::is_passing(&failure) && !site.actor.is_revoked(site.task.worker).await? =>
             {
                 return Err(failure);
             }

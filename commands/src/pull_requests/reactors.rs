@@ -86,7 +86,10 @@ pub(super) async fn persist<T, F: Future<Output = Result<T>>>(
     let (started, mut pause, mut unsure) = (Instant::now(), Duration::from_millis(100), false);
     loop {
         match attempt().await {
-            Err(failure) if failure.code == Code::WorkerOffline && is_revoked(site).await => {
+            Err(failure)
+                if failure.code == Code::WorkerOffline
+                    && site.actor.is_revoked(site.task.worker).await == Ok(true) =>
+            {
                 return Err(failure);
             }
             Err(failure) if is_passing(&failure) && started.elapsed() < PATIENCE => {
@@ -101,11 +104,6 @@ pub(super) async fn persist<T, F: Future<Output = Result<T>>>(
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(15));
     }
-}
-
-/// Such a worker will not be back.
-async fn is_revoked(site: &Site) -> bool {
-    site.actor.get::<domain::worker::Worker>(site.task.worker).await.is_ok_and(|worker| worker.revoked)
 }
 
 /// Does `work`, or gives `None` as soon as the stream's state makes it `pointless`.

@@ -60,7 +60,7 @@ pub async fn approve(caller: &Caller, id: TaskId, approved: bool) -> Result<Task
     let current = caller.task(id).await?;
     if approved {
         // Once it is queued, it moves away from a worker that has been revoked.
-        match caller.get::<domain::worker::Worker>(current.worker).await?.revoked && !current.pinned {
+        match caller.is_revoked(current.worker).await? && !current.pinned {
             true => caller.repo(current.repo).await.map(drop)?,
             false => workers::may_use_worker(caller, &current).await?,
         }

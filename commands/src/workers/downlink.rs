@@ -50,8 +50,13 @@ pub fn offline(worker: WorkerId) -> Failure {
 }
 
 impl Actor {
+    /// Such a worker will not be back.
+    pub(crate) async fn is_revoked(&self, worker: WorkerId) -> Result<bool> {
+        Ok(self.get::<domain::worker::Worker>(worker).await?.revoked)
+    }
+
     pub async fn ask<R: Request<CheckoutCall>>(&self, worker: WorkerId, request: R) -> Result<R::Reply> {
-        if self.get::<domain::worker::Worker>(worker).await?.revoked {
+        if self.is_revoked(worker).await? {
             return Err(super::placement::revoked(worker));
         }
         let reply = self.app.bus.ask(self.org, worker, request.into()).await?;
