@@ -97,21 +97,20 @@ impl Provider for Claude {
             FLAGS.split(' ').chain(DISTRUST.split(' ')).chain(model.as_deref()).collect();
         args.extend(["--settings", &settings, "--tools", if options.tools { TOOLS } else { "" }]);
         args.extend([if kept.is_some() { "--resume" } else { "--session-id" }, &id]);
-        let (mut env, dir) = (ENV.to_vec(), private_dir(options)?);
-        let briefing = dir.path().join("briefing");
-        if options.confinement.is_some() {
+        let (mut env, briefing) = (ENV.to_vec(), options.briefing());
+        let dir = options.confinement.is_some().then(|| private_dir(options)).transpose()?;
+        let file = dir.as_ref().map(|dir| dir.path().join("briefing"));
+        if let Some(file) = &file {
             // It would follow a link named `CLAUDE.md` to anything that it can read, such as its own login.
-            std::fs::write(
-                &briefing,
-                options.briefing() + &Files::new(&options.cwd).instructions(&INSTRUCTIONS),
-            )?;
-            args.extend(["--append-system-prompt-file", utf8(&briefing)?]);
+            let instructions = Files::new(&options.cwd).instructions(&INSTRUCTIONS);
+            std::fs::write(file, format!("{briefing}{instructions}"))?;
+            args.extend(["--append-system-prompt-file", utf8(file)?]);
         } else {
             // Brings back the `CLAUDE.md` of a person's own directory.
             args.extend(["--add-dir", &cwd]);
             env.push(("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"));
         }
-        if !options.briefing().is_empty() {
+        if !briefing.is_empty() {
             // Its own `git status` would obey a submodule's configuration, which commands can write.
             env.push(("GIT_DIR", "/dev/null"));
         }
@@ -146,7 +145,7 @@ struct Running {
     session: Uuid,
     /// What its commands are made to run through.
     shell: Option<PathBuf>,
-    _briefing: tempfile::TempDir,
+    _briefing: Option<tempfile::TempDir>,
 }
 
 #[async_trait]
