@@ -202,11 +202,15 @@ async fn the_agents_own_transcripts_go_too() {
     let model = Model::start();
     for kind in [Builtin, Claude, Codex, Opencode, Gemini] {
         let Some(agent) = kind.set_up(&model) else { continue };
-        let shop = shop(&agent.config(), &[]).await;
-        let prompt = format!("Mind the {SECRET}. {}", script([Step::say("Noted.")]));
+        let shop = shop(&format!("permissions.allow_all = true\n{}", agent.config()), &[]).await;
+        // Agents save output that is too long for the model in a file of its own.
+        let flood = Step::run(format!("yes {SECRET} | head -n 30000"));
+        let prompt = format!("Mind the {SECRET}. {}", script([flood, Step::say("Noted.")]));
         let arguments = json!({ "repoId": shop.repo, "prompt": prompt, "provider": agent.name, "clientRequestId": unique() });
         let task: TaskRef = shop.client.call("create_task", arguments).await.into();
         shop.client.until(&task, "done").await;
+        let output = shop.client.text(&task, "tool").await;
+        assert!(output.matches(SECRET).count() > 10, "{kind:?}: {output}");
 
         assert_eq!(shop.rivetd.json(&["audit", "erase", &task.id]).await["complete"], true);
         assert_gone(&shop.rivetd);

@@ -26,9 +26,13 @@ impl Gate {
         let secrets: Vec<&str> = options.env.keys().filter(is_secret).map(String::as_str).collect();
         let quote = |path| shlex::try_quote(utf8(path)?).map_err(Error::new);
         let (passes, shell, secrets) = (quote(dir)?, quote(&shell)?, secrets.join(" "));
+        // Commands get the user's own again, which outlasts the conversation.
+        let data = options.env.get("XDG_DATA_HOME").map(|dir| quote(Path::new(dir))).transpose()?;
+        let data = data.map_or("unset XDG_DATA_HOME".into(), |dir| format!("XDG_DATA_HOME={dir}"));
         let script = format!(
             r#"#!/bin/sh
 unset OPENCODE_SERVER_PASSWORD OPENCODE_CONFIG_CONTENT {secrets}
+{data}
 for pass in {passes}/pass-*; do
   [ -f "$pass" ] && [ "$(cat "$pass" && echo .)" = "$2." ] && rm "$pass" && exec {shell} -c -- "$2"
 done

@@ -12,6 +12,7 @@ use crate::error::Doing;
 use crate::permissions::resolve;
 use crate::process::Process;
 use crate::providers::jsonrpc::items;
+use crate::providers::links;
 use crate::providers::shared::utf8;
 use crate::{Action, Context, Error, Options, Result, Usage, Verdict};
 
@@ -46,9 +47,12 @@ impl Opencode {
         let mut args = vec!["acp", "--pure", "--hostname", "127.0.0.1", "--port", &port_text];
         args.retain(|&word| word != "acp" || !options.config.command.iter().any(|given| given == word));
         let config = config(options, &gate.shell())?.to_string();
-        // Its own would keep a deleted conversation readable. This one is deleted with ours.
-        let database = options.state_dir.as_deref().unwrap_or(settings).join("opencode.db");
+        // Its own would keep a deleted conversation readable. These are deleted with ours.
+        let records = options.state_dir.as_deref().unwrap_or(settings);
+        let (database, data) = (records.join("opencode.db"), records.join("share"));
+        share_all_but_records(options, &data)?;
         let env = [
+            ("XDG_DATA_HOME", utf8(&data)?),
             ("OPENCODE_DB", utf8(&database)?),
             ("OPENCODE_CONFIG_CONTENT", config.as_str()),
             ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
@@ -108,6 +112,15 @@ impl Opencode {
         let reply = async { request.send().await?.error_for_status()?.json().await };
         reply.await.doing(|| "cannot query opencode".into())
     }
+}
+
+/// opencode keeps its logs, and tool output that is too long to show, beside its login.
+fn share_all_but_records(options: &Options, data: &Path) -> Result<()> {
+    let users = links::users_folder(options, "XDG_DATA_HOME", ".local/share");
+    // A version manager that launches it looks there too.
+    links::share(data, links::entries(users.as_deref(), |name| name != "opencode"))?;
+    let its_own = users.map(|users| users.join("opencode"));
+    links::share(&data.join("opencode"), links::entries(its_own.as_deref(), |name| name.ends_with(".json")))
 }
 
 /// Laid over the user's own configuration.
