@@ -10,6 +10,7 @@ mod inspect;
 mod jobs;
 mod land;
 mod push;
+mod source;
 mod sync;
 mod trees;
 

@@ -1,18 +1,12 @@
 //! Sending commits to the remote. Nothing here can drop a commit that the remote has.
 
-use std::path::Path;
-
 use domain::{Code, Failure, Sha, bus::Remote, publish::Push};
 
-use super::{Publisher, head_moved, trees::obstacle};
+use super::{Publisher, head_moved};
 use crate::{
     git::{self, Git, failed},
     repository::tracking,
 };
-
-/// With the second setting, no hook is taken from the files that the push is about to write.
-const UPDATE_THE_CHECKOUT: &str =
-    "--receive-pack=git -c receive.denyCurrentBranch=updateInstead -c core.hooksPath=hooks receive-pack";
 
 impl Publisher {
     pub(super) async fn push(&self, &Push { head }: &Push) -> Result<(), Failure> {
@@ -42,8 +36,7 @@ impl Publisher {
         }
     }
 
-    /// A push that is to move `branch` to `commit`. If the source is a checkout of that branch its files follow,
-    /// provided that none of its user's work is in the way.
+    /// A push that is to move `branch` to `commit`.
     pub(super) async fn push_command(
         &self,
         remote: &Remote,
@@ -52,18 +45,7 @@ impl Publisher {
     ) -> Result<Git, Failure> {
         let options = ["--porcelain", "--progress", "--no-verify", "--no-follow-tags", "--no-signed"];
         let push = self.repository().git("push").remote(remote).args(options);
-        let Some(folder) = checked_out(Path::new(&remote.source), branch).await? else { return Ok(push) };
-        let (folder, tip) = (Path::new(&folder), self.fetch_existing(remote, branch).await?);
-        let status = git::in_source(folder, "status").args(["--porcelain", "--untracked-files=no"]);
-        let changed = !status.arg("--ignore-submodules").limit(1).run().await?.is_empty();
-        let problem = match obstacle(folder, &self.differences(tip, commit).await?) {
-            _ if changed => "uncommitted changes".into(),
-            Some(path) => format!("an uncommitted file, {path:?}, that would be overwritten"),
-            None => return Ok(push.arg(UPDATE_THE_CHECKOUT)),
-        };
-        Err(failed(format!("{branch} is checked out in {}, which has {problem}", folder.display())).hint(
-            "Commit, stash or move that work, or switch that checkout to another branch. Then try again.",
-        ))
+        Ok(push.args(self.receiver(remote, branch, commit).await?))
     }
 
     /// An agent can commit an ignored file by force.
@@ -104,20 +86,4 @@ pub fn refusal(output: &git::Output) -> Failure {
     let report = String::from_utf8_lossy(&output.stdout);
     let verdicts = report.lines().filter_map(|line| line.strip_prefix("!\t")?.split('\t').nth(1));
     failed(format!("git push failed: {}", Vec::from_iter(verdicts.chain([&*output.reason()])).join("\n")))
-}
-
-/// The folder in which a local source has `branch` checked out.
-async fn checked_out(source: &Path, branch: &str) -> Result<Option<std::ffi::OsString>, Failure> {
-    if !source.is_absolute() {
-        return Ok(None);
-    }
-    let listing = git::in_source(source, "worktree").args(["list", "--porcelain", "-z"]).run().await?;
-    let (wanted, mut folder) = (format!("branch refs/heads/{branch}"), None);
-    for field in git::fields(&listing) {
-        folder = field.strip_prefix(b"worktree ").or(folder);
-        if field == wanted.as_bytes() {
-            return Ok(folder.map(git::path));
-        }
-    }
-    Ok(None)
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use futures::future::join_all;
 use serde_json::json;
+use testkit::processes::write_program;
 
 use super::desk::{Desk, assert_has, text};
 
@@ -77,7 +78,7 @@ async fn a_merge_never_overwrites_work_in_the_users_checkout() {
     let (work, head) = desk.opened("echo ours > README.md; mkdir dir; echo ours > dir/new").await;
     let base = desk.tip("main");
     user.write(".git/info/exclude", "dir\n");
-    for (path, words) in [("README.md", "uncommitted changes"), ("dir/new", "dir/new"), ("dir", "\"dir\"")] {
+    for (path, words) in [("README.md", "README.md"), ("dir/new", "dir/new"), ("dir", "\"dir\"")] {
         user.write(path, "precious");
         assert_has(&work.cannot_merge(&head, "git_failed").await, words);
         assert_eq!(
@@ -106,6 +107,35 @@ async fn a_merge_never_overwrites_work_in_the_users_checkout() {
         (desk.tip("main"), fs::read(user.path.join("README.md")).unwrap()),
         (head, b"precious".into())
     );
+}
+
+#[tokio::test]
+async fn the_users_work_in_other_files_stays_as_it_is_and_their_hooks_still_decide() {
+    let desk = Desk::local(&["--no-checks"]).await;
+    let user = &desk.shop.checkout;
+    user.commit(&[("edited", "old"), ("staged", "old"), ("deleted", "old"), ("theirs", "old")]);
+    let (work, head) = desk.opened("echo ours > README.md; echo ours > new; rm theirs").await;
+    user.write("staged", "precious");
+    user.write("added é", "precious");
+    user.git(&["add", "."]);
+    user.write("edited", "precious");
+    fs::remove_file(user.path.join("deleted")).unwrap();
+    let state = || [&["status", "--porcelain"][..], &["diff"], &["diff", "--staged"]].map(|it| user.git(it));
+    let (before, base) = (state(), desk.tip("main"));
+
+    // Deleting a file is work too, though git alone would bring the file back.
+    fs::remove_file(user.path.join("README.md")).unwrap();
+    assert_has(&work.cannot_merge(&head, "git_failed").await, "README.md");
+    user.git(&["checkout", "-q", "README.md"]);
+    let hook = user.path.join(".git/hooks/pre-receive");
+    write_program(&hook, "#!/bin/sh\necho not today; exit 1");
+    assert_has(&work.cannot_merge(&head, "git_failed").await, "not today");
+    assert_eq!((state(), desk.tip("main")), (before.clone(), base));
+
+    fs::remove_file(hook).unwrap();
+    assert_eq!(work.merge(&head, "squash").await, user.git(&["rev-parse", "HEAD"]));
+    let content = ["README.md", "new", "theirs"].map(|path| fs::read_to_string(user.path.join(path)).ok());
+    assert_eq!((state(), content), (before, [Some("ours\n".into()), Some("ours\n".into()), None]));
 }
 
 #[tokio::test]
