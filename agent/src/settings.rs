@@ -118,7 +118,7 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
     /// The `state` of the last [`AgentEvent::Resumable`](crate::AgentEvent::Resumable), to continue that conversation.
     pub resume: Option<serde_json::Value>,
-    /// How it starts other agents. A detached session without this keeps them to itself, and stops them with itself.
+    /// How it starts other agents, which outlive its turn. Without this it cannot.
     pub offspring: Option<Offspring>,
     /// What it may not touch. Commands that are confined need no prompt.
     pub confinement: Option<Confinement>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use super::{Offspring, Session, private_dir, private_file};
+use super::{Session, private_dir, private_file};
 use crate::error::Doing;
 use crate::{Error, Options, Result, basic_env, wire};
 
@@ -37,9 +37,7 @@ pub enum Greeting {
 
 impl Launch {
     pub fn new(session: &Session, program: &Path, options: &Options, idle_exit: Option<Duration>) -> Self {
-        let mut options = options.clone();
-        options.offspring.get_or_insert_with(|| Offspring::bound(program, session.offspring(), idle_exit));
-        Self { program: program.into(), session: session.clone(), options, idle_exit }
+        Self { program: program.into(), session: session.clone(), options: options.clone(), idle_exit }
     }
 
     /// Starts the session because someone asked for it. `None` if it runs.

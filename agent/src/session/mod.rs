@@ -85,13 +85,8 @@ impl Session {
     }
 
     /// Like [`start`](Self::start), and returns what starts it again when it dies. `None` if it already ran.
-    pub async fn start_supervised(
-        &self,
-        program: &Path,
-        options: &Options,
-        idle_exit: Option<Duration>,
-    ) -> Result<Option<Supervisor>> {
-        let launch = Launch::new(self, program, options, idle_exit);
+    pub async fn start_supervised(&self, program: &Path, options: &Options) -> Result<Option<Supervisor>> {
+        let launch = Launch::new(self, program, options, None);
         Ok(launch.first().await?.map(|child| Supervisor { launch, child }))
     }
 
@@ -119,8 +114,7 @@ impl Session {
         }
     }
 
-    /// Asks for the running turn to end, and stops the sessions that this one started for its task.
-    /// The turn's outcome, in the stream, says when its processes are gone.
+    /// Asks for the running turn to end. Its outcome, in the stream, says when its processes are gone.
     pub async fn cancel(&self) -> Result<()> {
         match self.find(0).await {
             Ok(Found::Live(mut connection)) => drop(connection.send(&Request::Cancel).await),
@@ -128,7 +122,7 @@ impl Session {
             // A session that hangs cannot be asked.
             Err(_) => drop(self.stop().await?),
         }
-        self.stop_offspring().await
+        Ok(())
     }
 
     /// Ends the session, and returns once it and its processes are gone. Says whether it ran.
@@ -148,7 +142,6 @@ impl Session {
             }
         }
         self.find(0).await?;
-        self.stop_offspring().await?;
         Ok(ran)
     }
 
@@ -164,9 +157,6 @@ impl Session {
     /// Stops the session, and deletes its journal and log and the provider's own transcripts of it.
     pub async fn delete(&self, options: &Options) -> Result<()> {
         self.stop().await?;
-        for child in self.offspring().all() {
-            Box::pin(child.delete(options)).await?;
-        }
         let journal = match self.find(0).await? {
             Found::Absent => return Ok(()),
             Found::Live(_) => {
@@ -208,18 +198,6 @@ impl Session {
             }
             tokio::time::sleep(started.elapsed().min(Duration::from_millis(200)) / 4).await;
         }
-    }
-
-    /// The sessions that belong to this one, and end with it.
-    fn offspring(&self) -> Roster {
-        Roster::new(self.dir.join("agents"), None)
-    }
-
-    async fn stop_offspring(&self) -> Result<()> {
-        for child in self.offspring().all() {
-            Box::pin(child.stop()).await?;
-        }
-        Ok(())
     }
 
     fn state_dir(&self) -> PathBuf {

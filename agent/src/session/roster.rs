@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -81,7 +81,7 @@ impl Roster {
         listed
     }
 
-    pub(super) fn all(&self) -> Vec<Session> {
+    fn all(&self) -> Vec<Session> {
         entries(&self.root).flat_map(|dir| entries(&dir)).map(|dir| self.at(dir)).collect()
     }
 
@@ -97,20 +97,13 @@ impl Roster {
 pub struct Offspring {
     program: PathBuf,
     roster: Roster,
-    /// Whether a person can find them, to answer their prompts.
-    attended: bool,
-    idle_exit: Option<Duration>,
     generation: u8,
 }
 
 impl Offspring {
     /// Sessions that are a person's to attach to and to stop. `program` is as for [`Session::start`].
     pub fn new(program: &Path, roster: Roster) -> Self {
-        Self { program: program.into(), roster, attended: true, idle_exit: None, generation: 0 }
-    }
-
-    pub(super) fn bound(program: &Path, roster: Roster, idle_exit: Option<Duration>) -> Self {
-        Self { attended: false, idle_exit, ..Self::new(program, roster) }
+        Self { program: program.into(), roster, generation: 0 }
     }
 
     pub(crate) fn is_fertile(&self) -> bool {
@@ -125,13 +118,13 @@ impl Offspring {
             return Err(Error::new(format!("{MAX_RUNNING} sessions already run in this directory")));
         }
         let options = Options {
-            attended: self.attended,
+            attended: true,
             resume: None,
             offspring: Some(Self { generation: self.generation + 1, ..self.clone() }),
             ..parent.clone()
         };
         // One that already runs may have wider permissions than this agent.
-        let supervisor = session.start_supervised(&self.program, &options, self.idle_exit).await?;
+        let supervisor = session.start_supervised(&self.program, &options).await?;
         let supervisor =
             supervisor.ok_or_else(|| Error::new(format!("a session called `{name}` already runs")))?;
         tokio::spawn(supervisor.run());

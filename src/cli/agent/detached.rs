@@ -46,7 +46,7 @@ impl Detach {
         }
         let message = self.message.as_deref().map(read_message).transpose()?;
         let options = self.choice.options(place, Some(&session))?;
-        let supervisor = session.start_supervised(&std::env::current_exe()?, &options, None).await?;
+        let supervisor = session.start_supervised(&std::env::current_exe()?, &options).await?;
         let started = supervisor.is_some();
         if let Some(message) = message {
             session.deliver(&message).await?;

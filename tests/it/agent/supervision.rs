@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use testkit::agents::AgentKind;
-use testkit::eventually;
 use testkit::model::{Model, Step, script};
+use testkit::{Scenario, eventually};
 
 use super::desk::*;
 
@@ -112,15 +112,12 @@ async fn an_agent_supervises_the_session_that_it_started_which_outlives_its_turn
 }
 
 #[tokio::test]
-async fn a_session_started_within_a_task_ends_when_that_is_cancelled() {
+async fn a_tasks_agent_starts_none_that_would_go_on_editing_after_its_turn() {
     let model = Model::start();
-    let config = AgentKind::Builtin.set_up(&model).unwrap().config();
-    let desk = Desk::configured(&format!("{config}\n[permissions]\nallow_all = true"));
-    let (session, mut attachment) = desk.session(&desk.options("builtin"), 0).await;
-    send(&mut attachment, "m", &start_agent("helper", [Step::run("echo $$ > pid; sleep 600")])).await;
-    read_turn(&mut attachment).await;
-    let pid = desk.pid_in("pid").await;
-    assert!(is_alive(pid));
-    session.cancel().await.unwrap();
-    assert!(!is_alive(pid));
+    let shop = Scenario::with(&AgentKind::Builtin.set_up(&model).unwrap().config(), &[]).await;
+    let prompt = start_agent("helper", [Step::write("late.txt", "work")]);
+    let task = shop.rivetd.json(&["task", "run", "--provider", "builtin", &prompt]).await.into();
+    shop.client.until(&task, "done").await;
+    assert_eq!(model.requests()[0].tools(), ["Read", "Write", "Edit", "Grep", "Glob", "Bash"]);
+    assert!(model.saw("cannot start others"), "calling it anyway is refused");
 }
