@@ -92,7 +92,7 @@ impl Screen {
                 event => self.printer.event(event),
             }
         }
-        (self.busy, self.pending) = (snapshot.busy, snapshot.pending);
+        self.busy = snapshot.busy;
     }
 
     fn show(&mut self, event: AgentEvent) {

@@ -38,6 +38,14 @@ pub struct Attachment {
     source: Source,
 }
 
+#[derive(Deserialize)]
+struct Heard {
+    /// Absent from what is meant for this client alone.
+    seq: Option<u64>,
+    #[serde(flatten)]
+    event: AgentEvent,
+}
+
 enum Source {
     Live(Connection),
     /// A task, so that putting a dead session in order goes on when `next` is cancelled.
@@ -75,6 +83,15 @@ impl Attachment {
 
     /// The next event, or `None` after the last one of a session that has ended. Cancel-safe.
     pub async fn next(&mut self) -> io::Result<Option<Entry>> {
+        while let Some(Heard { seq, event }) = self.hear().await? {
+            if let Some(seq) = seq {
+                return Ok(Some(Entry { seq, event }));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn hear(&mut self) -> io::Result<Option<Heard>> {
         loop {
             let line = match &mut self.source {
                 Source::Live(connection) => connection.line().await,
@@ -87,12 +104,12 @@ impl Attachment {
                 }
                 Source::Ended => return Ok(None),
             };
-            match line.map(|line| serde_json::from_str::<Entry>(&line)) {
-                Some(Ok(entry)) if entry.seq > self.last => {
-                    self.last = entry.seq;
-                    return Ok(Some(entry));
+            match line.map(|line| serde_json::from_str::<Heard>(&line)) {
+                Some(Ok(heard)) if heard.seq.is_none_or(|seq| seq > self.last) => {
+                    self.last = heard.seq.unwrap_or(self.last);
+                    return Ok(Some(heard));
                 }
-                // Meant for this client alone, or cut off by the session's death.
+                // Seen before, or cut off by the session's death.
                 Some(_) => {}
                 None if self.is_live() => {
                     let (session, last) = (self.session.clone(), self.last);
@@ -125,9 +142,11 @@ impl Attachment {
                     None if sent.is_empty() && unanswered.is_empty() => return,
                     None => open = false,
                 },
-                entry = self.next() => {
-                    let Ok(Some(Entry { event, .. })) = entry else { return };
+                heard = self.hear() => {
+                    let Ok(Some(Heard { seq, event })) = heard else { return };
                     match &event {
+                        // It was sent before, and starts no turn now.
+                        AgentEvent::MessageAccepted { id, .. } if seq.is_none() => _ = sent.remove(id),
                         AgentEvent::MessageAccepted { id, .. } if sent.remove(id) || !unanswered.is_empty() => {
                             unanswered.push(id.clone());
                         }
@@ -137,7 +156,8 @@ impl Attachment {
                         }
                         _ => {}
                     }
-                    let done = event == AgentEvent::TurnEnded && !open && sent.is_empty() && unanswered.is_empty();
+                    let at_rest = event == AgentEvent::TurnEnded || seq.is_none();
+                    let done = at_rest && !open && sent.is_empty() && unanswered.is_empty();
                     if events.send(event).await.is_err() || done {
                         return;
                     }
@@ -163,7 +183,7 @@ impl Session {
     }
 
     /// Puts a running session behind the same channels as an agent of this process. `None` if it does not run.
-    /// Dropping them changes nothing for the session.
+    /// The prompts that wait are its first events. Dropping the channels changes nothing for the session.
     pub async fn join(&self) -> Result<Option<(Snapshot, Agent)>> {
         let Some(stream) = self.connect().await else { return Ok(None) };
         let mut connection = Connection::new(stream);
@@ -173,7 +193,13 @@ impl Session {
         let attachment =
             Attachment { session: self.clone(), last: snapshot.last_seq, source: Source::Live(connection) };
         let ((input, requests), (emit, events)) = (mpsc::channel(64), mpsc::channel(256));
-        tokio::spawn(attachment.relay(requests, emit));
+        let pending = snapshot.pending.clone();
+        tokio::spawn(async move {
+            for prompt in pending {
+                let _ = emit.send(AgentEvent::AskUser(prompt)).await;
+            }
+            attachment.relay(requests, emit).await
+        });
         Ok(Some((snapshot, Agent { input, events })))
     }
 }
