@@ -27,7 +27,7 @@ pub use context::{Context, Verdict};
 pub use error::{Error, Result};
 pub use permissions::{Action, Permissions, Rule};
 pub use provider::{Conversation, Ending, Provider, Readiness, Steering};
-pub use providers::{Builtin, detect, probe};
+pub use providers::{Builtin, detect, is_builtin_model, probe};
 pub use report::{Report, ToolUse, one_shot};
 pub use settings::{Kind, Options, ProviderConfig, Settings, basic_env};
 pub use wire::{AgentEvent, Outcome, PROTOCOL, Prompt, PromptRef, Request, TurnOutcome, Usage};

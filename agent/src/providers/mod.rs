@@ -7,12 +7,13 @@ mod codex;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod jsonrpc;
+mod links;
 mod rpc;
 mod shared;
 
 use std::sync::Arc;
 
-pub use builtin::Builtin;
+pub use builtin::{Builtin, is_builtin_model};
 
 use crate::{Kind, Options, Provider, Readiness, Settings};
 

@@ -47,10 +47,9 @@ impl Choice {
     /// A session keeps its provider and model. Permissions are given anew each time.
     pub fn options(&self, place: &Place, session: Option<&Session>) -> anyhow::Result<Options> {
         let last = session.and_then(Session::record);
-        let provider = self.provider.as_ref().or(last.as_ref().map(|last| &last.provider));
-        let mut options = match provider {
+        let mut options = match &self.provider {
             Some(name) => Options::new(&place.settings, name, &place.cwd)?,
-            None => self.default_provider(place)?,
+            None => self.default_provider(place, last.as_ref().map(|last| &last.provider))?,
         };
         let last_model = last.filter(|last| last.provider == options.provider).and_then(|last| last.model);
         options.model = self.model.clone().or(last_model).or(options.model);
@@ -63,17 +62,16 @@ impl Choice {
     }
 
     /// Looks only at what is installed: asking each agent about its login would take seconds.
-    fn default_provider(&self, place: &Place) -> anyhow::Result<Options> {
-        let settings = &place.settings;
-        let builtin_model =
-            self.model().is_some_and(|model| model.starts_with("anthropic:") || model.starts_with("openai:"));
-        for name in settings.default_provider.iter().chain(&settings.provider_names()) {
+    fn default_provider(&self, place: &Place, last: Option<&String>) -> anyhow::Result<Options> {
+        let (settings, builtin_model) = (&place.settings, self.model().is_some_and(agent::is_builtin_model));
+        let preferred = Vec::from_iter(last.into_iter().chain(&settings.default_provider));
+        for name in preferred.iter().copied().chain(&settings.provider_names()) {
             let options = Options::new(settings, name, &place.cwd)?;
-            let is_default = settings.default_provider.as_ref() == Some(name);
+            let is_preferred = preferred.contains(&name);
             let fits = match options.kind {
                 Kind::Builtin => true,
-                Kind::Rpc if is_default => true,
-                _ => !builtin_model && (is_default || agent::process::locate(&options).is_ok()),
+                Kind::Rpc if is_preferred => true,
+                _ => !builtin_model && (is_preferred || agent::process::locate(&options).is_ok()),
             };
             if fits {
                 return Ok(options);

@@ -117,6 +117,35 @@ async fn a_prompt_waits_for_whoever_attaches_and_every_client_sees_everything() 
 }
 
 #[tokio::test]
+async fn rpc_mode_on_a_running_session_gets_its_waiting_prompt_and_every_reply() {
+    let desk = Desk::new();
+    desk.json(&["detach", "s"]).await;
+    let (mut first, _) = desk.attach("s").await;
+    let message = json!({"type": "user_message", "id": "once", "text": "ask deploy && say after"});
+    first.send(&message).await;
+    let asked = first.until("ask_user").await;
+
+    let mut late = desk.talk(&["s", "--rpc"]);
+    assert_eq!(late.until("ask_user").await["id"], asked["id"]);
+    late.send(json!({"type": "permission", "id": 99, "allow": true})).await;
+    assert_eq!(late.next().await["event"], "error");
+    late.send(json!({"type": "permission", "id": asked["id"], "allow": true})).await;
+    assert_eq!(late.turn().await.0, "after");
+    late.send(&message).await;
+    late.stdin = None;
+    assert_eq!(late.end().await, Some(0), "a repeated message is not waited for");
+}
+
+#[tokio::test]
+async fn a_model_of_the_built_in_agent_is_never_given_to_another_unasked() {
+    let desk = Desk::with("[providers.claude]\ncommand = ['/bin/false']");
+    desk.json(&["detach", "s", "--provider", "claude"]).await;
+    desk.json(&["stop", "s"]).await;
+    desk.json(&["detach", "s", "--model", "OpenAI:local"]).await;
+    assert_eq!(desk.agents().await[0]["provider"], "builtin");
+}
+
+#[tokio::test]
 async fn a_client_that_leaves_or_never_reads_changes_nothing() {
     let desk = Desk::new();
     let path = socket(&desk.json(&["detach", "s"]).await);

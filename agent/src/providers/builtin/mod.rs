@@ -12,6 +12,7 @@ use super::shared::context_usage;
 use crate::files::Files;
 use crate::{AgentEvent, Context, Conversation, Ending, Options, Provider, Readiness, Result, Steering};
 use history::{History, Message};
+pub use model::is_builtin_model;
 use model::{Endpoint, Failure, Model, Query, Reply, Stop};
 use tools::{Tool, Toolbox};
 

@@ -102,13 +102,20 @@ impl Endpoint {
     }
 }
 
+/// Whether a model's name is one of the built-in agent's, such as `openai:NAME`.
+pub fn is_builtin_model(model: &str) -> bool {
+    split(model).is_some()
+}
+
+fn split(model: &str) -> Option<(&'static Vendor, &str)> {
+    let (prefix, name) = model.split_once(':')?;
+    let vendor = VENDORS.iter().find(|vendor| vendor.name.eq_ignore_ascii_case(prefix.trim()))?;
+    Some((vendor, name.trim())).filter(|(_, name)| !name.is_empty())
+}
+
 fn choice(options: &Options) -> Result<(&'static Vendor, &str)> {
     let model = options.model.as_deref().unwrap_or_default().trim();
-    let chosen = model.split_once(':').and_then(|(prefix, name)| {
-        let vendor = VENDORS.iter().find(|vendor| vendor.name.eq_ignore_ascii_case(prefix.trim()))?;
-        Some((vendor, name.trim())).filter(|(_, name)| !name.is_empty())
-    });
-    chosen.ok_or_else(|| {
+    split(model).ok_or_else(|| {
         let problem = if model.is_empty() { "no model is chosen".into() } else { format!("`{model}` is not a model") };
         let name = &options.provider;
         Error::new(format!("{problem}: give `anthropic:NAME` or `openai:NAME` as --model, or as `model` under [providers.{name}]"))

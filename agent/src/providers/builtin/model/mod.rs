@@ -11,7 +11,7 @@ use reqwest::{Response, StatusCode};
 use serde_json::Value;
 use sse_stream::SseStream;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, is_builtin_model};
 
 use super::clip::clip;
 use super::history::{Call, Message};
