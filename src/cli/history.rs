@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::{
     out::{Out, joined},
-    task::{Target, display},
+    task::{Printer, Target, display},
 };
 use crate::context::Context;
 
@@ -112,7 +112,7 @@ async fn events(caller: &Caller, task: Option<TaskId>, args: Args, out: Out) -> 
         None => vec![],
     };
 
-    let mut list = List::start(out, "events")?;
+    let mut list = List::new(out, "events");
     // A cause is nearly always a recent event.
     let mut seen = HashMap::new();
     loop {
@@ -165,15 +165,15 @@ async fn as_of(caller: &Caller, id: TaskId, moment: Moment, out: Out) -> Result<
     if !out.json {
         out.stream(&describe(&then))?;
     }
-    let mut list = List::start(out, "entries")?;
+    let (mut list, mut printer) = (List::new(out, "entries"), Printer::default());
     for after in (0..then.last_seq).step_by(PAGE as usize) {
         for entry in history::entries_until(caller, id, after, then.last_seq, PAGE).await? {
-            list.push(&entry, || format!("[{}] {}\n", entry.kind, entry.text.trim_end()))?;
+            list.push(&entry, || printer.text(&entry))?;
         }
     }
     let mut rest = json!(then);
     rest["entries"] = Value::Null;
-    list.finish(rest, "")
+    list.finish(rest, printer.end_line())
 }
 
 fn describe(then: &AsOf) -> String {
@@ -207,7 +207,7 @@ async fn diff(caller: &Caller, id: TaskId, args: Args, out: Out) -> Result<()> {
     }
     let changes =
         history::turn_diff(caller, id, TurnDiff { turn, alone, paths, extent: Extent::whole(!stat) }).await?;
-    out.show(&changes, || display::changes(&changes, stat))
+    display::changes(out, &changes, stat)
 }
 
 fn stamp(time: Time) -> impl std::fmt::Display {
@@ -217,15 +217,18 @@ fn stamp(time: Time) -> impl std::fmt::Display {
 /// Prints a list as it comes, so that one of any length takes no memory.
 struct List {
     out: Out,
+    name: &'static str,
     count: u64,
 }
 
 impl List {
-    fn start(out: Out, name: &str) -> Result<Self> {
-        if out.json {
-            write!(std::io::stdout(), r#"{{"{name}":["#)?;
-        }
-        Ok(Self { out, count: 0 })
+    fn new(out: Out, name: &'static str) -> Self {
+        Self { out, name, count: 0 }
+    }
+
+    /// Not printed before there is a result, so that a refusal is the only JSON value.
+    fn opening(&self) -> String {
+        format!(r#"{{"{}":["#, self.name)
     }
 
     fn push(&mut self, item: &impl serde::Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
@@ -233,8 +236,8 @@ impl List {
         if !self.out.json {
             return self.out.stream(&for_people());
         }
-        let comma = if self.count > 1 { "," } else { "" };
-        Ok(write!(std::io::stdout(), "{comma}{}", serde_json::to_string(item)?)?)
+        let start = if self.count > 1 { ",".into() } else { self.opening() };
+        Ok(write!(std::io::stdout(), "{start}{}", serde_json::to_string(item)?)?)
     }
 
     /// `rest` has the object's other fields.
@@ -244,6 +247,7 @@ impl List {
         }
         let fields = rest.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let fields: String = fields.map(|(name, value)| format!(r#","{name}":{value}"#)).collect();
-        Ok(writeln!(std::io::stdout(), "]{fields}}}")?)
+        let start = if self.count == 0 { self.opening() } else { String::new() };
+        Ok(writeln!(std::io::stdout(), "{start}]{fields}}}")?)
     }
 }

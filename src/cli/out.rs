@@ -1,7 +1,7 @@
 //! Printing results and errors, for people or as JSON.
 
 use std::{
-    io::{ErrorKind, Write},
+    io::{ErrorKind, IsTerminal, Write},
     process::ExitCode,
 };
 
@@ -32,6 +32,14 @@ impl Out {
             if self.json { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) };
         out.write_all(harmless(text).as_bytes())?;
         Ok(out.flush()?)
+    }
+
+    /// A result whose text is for programs too, such as a patch. Only a terminal gets it changed in any way.
+    pub fn show_exactly(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        if self.json || std::io::stdout().is_terminal() {
+            return self.show(value, text);
+        }
+        Ok(std::io::stdout().write_all(text().as_bytes())?)
     }
 
     /// A list, as `{name: [...]}` or as a table.

@@ -201,19 +201,21 @@ pub(crate) async fn with_recap(
     else {
         return Ok(text);
     };
-    let (mut kept, stream) = (Ends::new(MAX_RECAP), Transcript::stream(id));
+    let (mut kept, mut open, stream) = (Ends::new(MAX_RECAP), None, Transcript::stream(id));
     for after in (0..fork.entries).step_by(BATCH) {
         let limit = BATCH.min((fork.entries - after) as usize);
         for event in actor.app.store.read_stream(actor.org.as_str(), &stream, after, limit).await.or_fail()? {
-            let tasks::Entry { kind, text, .. } = tasks::Entry::new(&event)?;
+            let entry = tasks::Entry::new(&event)?;
+            let goes_on = std::mem::replace(&mut open, entry.open_end()) == Some(entry.voice());
+            let label = if goes_on { String::new() } else { format!("\n[{}] ", entry.kind) };
             // Indented, so that no line of it can pass for the start of another entry.
-            let line = format!("[{kind}] {}\n", text.trim_end().replace('\n', "\n  "));
-            kept.push(json_len(&line), line);
+            let piece = label + &entry.text.replace('\n', "\n  ");
+            kept.push(json_len(&piece), piece);
         }
     }
-    let recap: String = kept.finish(|count| format!("[{count} entries are left out]\n")).collect();
+    let recap: String = kept.finish(|count| format!("\n[{count} entries are left out]\n  ")).collect();
     Ok(format!(
         "This continues the conversation below. The files are as it left them, so do none of it again.\n\n\
-         <conversation>\n{recap}</conversation>\n\n{text}"
+         <conversation>{recap}\n</conversation>\n\n{text}"
     ))
 }

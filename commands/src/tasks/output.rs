@@ -146,4 +146,15 @@ impl Entry {
         let (kind, text) = event.into_entry();
         Ok(Self { seq: stored.revision, chat_id, kind, text, at: stored.time })
     }
+
+    /// Whose text it is, and of which kind.
+    pub fn voice(&self) -> (ChatId, Kind) {
+        (self.chat_id, self.kind)
+    }
+
+    /// Its voice, if the next entry in that voice goes on with the same text, perhaps in the middle of a word.
+    /// Answers are cut as they stream, and any other text where it has filled an entry.
+    pub fn open_end(&self) -> Option<(ChatId, Kind)> {
+        (self.kind == Kind::Assistant || self.text.len() + 4 > transcript::MAX_ENTRY).then(|| self.voice())
+    }
 }

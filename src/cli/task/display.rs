@@ -7,7 +7,7 @@ use commands::{
 };
 use domain::{ChatId, checkout::Changes, task::PromptId};
 
-use crate::cli::out::{local, table};
+use crate::cli::out::{Out, local, table};
 
 pub fn summary(task: &TaskSummary) -> String {
     format!("{} is {}: {}", task.worktree_id, state(task), task.title)
@@ -81,15 +81,17 @@ pub fn how_to_answer(program: &str, chat: ChatId, prompt: PromptId) -> String {
     format!("Answer with: {program} task answer {chat} {prompt} --allow (or --deny)")
 }
 
-pub fn changes(changes: &Changes, stat: bool) -> String {
-    if changes.truncated {
+pub fn changes(out: Out, changes: &Changes, stat: bool) -> anyhow::Result<()> {
+    if changes.truncated && !out.json {
         eprintln!(
             "Some of the changes to {} files are left out. Name paths to see them.",
             changes.total_files
         );
     }
     if !stat {
-        return changes.files.iter().filter_map(|file| file.diff.as_deref()).collect();
+        return out.show_exactly(changes, || {
+            changes.files.iter().filter_map(|file| file.diff.as_deref()).collect()
+        });
     }
     let rows = changes.files.iter().map(|file| {
         let lines =
@@ -97,5 +99,5 @@ pub fn changes(changes: &Changes, stat: bool) -> String {
         let from = file.old_path.as_ref().map(|old| format!("{old} -> ")).unwrap_or_default();
         [file.status.to_string(), lines, from + &file.path]
     });
-    table("changes", ["STATUS", "LINES", "FILE"], rows)
+    out.show(changes, || table("changes", ["STATUS", "LINES", "FILE"], rows))
 }

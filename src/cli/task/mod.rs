@@ -4,6 +4,7 @@ mod args;
 pub mod display;
 mod fork;
 mod merge;
+mod printer;
 mod tail;
 
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ use domain::{
     ChatId, TaskId,
     task::{Answer, Task},
 };
+pub use printer::Printer;
 
 use super::{or_stdin, repo};
 use crate::context::Context;
@@ -83,7 +85,7 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Diff { id, paths, stat } => {
             let extent = domain::checkout::Extent::whole(!stat);
             let changes = tasks::changes(caller, id.task(caller).await?.0, paths, extent).await?;
-            out.show(&changes, || display::changes(&changes, stat))?;
+            display::changes(out, &changes, stat)?;
         }
         Command::Merge(args) => merge::run(args, caller, context).await?,
         Command::Archive { id } => summary(tasks::archive(caller, id.task(caller).await?.0).await?)?,

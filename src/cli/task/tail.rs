@@ -5,11 +5,10 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::Result;
 use commands::{
     Caller,
-    tasks::{self, Entry, Output, OutputQuery, Source},
+    tasks::{self, Output, OutputQuery, Source},
 };
-use domain::{ChatId, transcript::Kind};
 
-use super::display::how_to_answer;
+use super::{Printer, display::how_to_answer};
 use crate::context::Context;
 
 /// With `--json` nothing is printed here, and the result holds every entry.
@@ -50,29 +49,5 @@ pub async fn print(
             return Ok(Output { entries: kept, ..page });
         }
         watch.changed().await;
-    }
-}
-
-/// Joins the entries of one streamed answer, and gives every other entry its own lines.
-#[derive(Default)]
-struct Printer {
-    answering: Option<ChatId>,
-    mid_line: bool,
-}
-
-impl Printer {
-    fn text(&mut self, Entry { chat_id, kind, text, .. }: &Entry) -> String {
-        let answering = (*kind == Kind::Assistant).then_some(*chat_id);
-        let start =
-            if std::mem::replace(&mut self.answering, answering) == answering { "" } else { self.end_line() };
-        if answering.is_none() {
-            return format!("{start}[{kind}] {}\n", text.trim_end());
-        }
-        self.mid_line = !text.ends_with('\n');
-        format!("{start}{text}")
-    }
-
-    fn end_line(&mut self) -> &'static str {
-        if std::mem::take(&mut self.mid_line) { "\n" } else { "" }
     }
 }

@@ -145,3 +145,19 @@ async fn a_fork_of_a_very_long_turn_has_its_start_and_its_end_and_counts_the_res
     assert_eq!(texts[gap + 22_000 - number(gap + 1) + 1..][..2], ["22000", "done"]);
     assert!(gap > 3000 && texts.len() > 15_000 && !texts.contains(&"Later."), "{gap} of {}", texts.len());
 }
+
+#[tokio::test]
+async fn an_answer_that_was_streamed_in_pieces_is_retold_whole() {
+    let shop = shop("", &[]).await;
+    let task = shop.create_task("say src/mid; await_file go; say 'dleware.rs is done'").await;
+    shop.client.until_said(&task, "src/mid").await;
+    std::fs::write(super::checkout_of(&shop.rivetd, &task).join("go"), "").unwrap();
+    shop.client.until(&task, "done").await;
+
+    let fork: TaskRef = shop.rivetd.json(&["task", "fork", &task.id]).await.into();
+    turn(&shop, &fork, "Go on\n#!\necho \"$PROMPT\" > told.txt").await;
+    let then = shop.rivetd.run(&["history", &task.id, "--as-of", &commands::now().to_rfc3339()]).await.stdout;
+    for told in [read(&shop, &fork, "told.txt").await.to_string(), then] {
+        assert!(told.contains("src/middleware.rs is done"), "{told}");
+    }
+}

@@ -30,6 +30,23 @@ async fn a_person_runs_a_task_and_reads_its_diff() {
 }
 
 #[tokio::test]
+async fn a_diff_that_is_piped_applies_whatever_its_line_ends_and_control_characters() {
+    let shop = Scenario::start().await;
+    shop.checkout.commit(&[("dos.txt", "one\r\ntwo\r\n")]);
+    let task = shop.run_task(r"printf 'three\r\n' >> dos.txt; printf '\f\e[1m\r\n' > new.txt").await;
+    for command in [["task", "diff", &task.id], ["history", "--diff", &task.id]] {
+        shop.checkout.write(".git/patch", shop.rivetd.run(&command).await.stdout);
+        shop.checkout.git(&["apply", "--index", ".git/patch"]);
+        let content =
+            ["dos.txt", "new.txt"].map(|name| std::fs::read(shop.checkout.path.join(name)).unwrap());
+        assert_eq!(content, [&b"one\r\ntwo\r\nthree\r\n"[..], b"\x0c\x1b[1m\r\n"]);
+        shop.checkout.git(&["reset", "-q", "--hard"]);
+    }
+    let mistaken = shop.rivetd.run(&["history", "--type", "TaskCreatd", "--json"]).await.stdout;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&mistaken).unwrap()["code"], "invalid_argument");
+}
+
+#[tokio::test]
 async fn task_commands_work_while_the_server_is_down() {
     let mut shop = Scenario::start().await;
     let finished = shop.run_task("echo new > new.txt").await;

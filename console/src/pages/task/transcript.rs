@@ -11,18 +11,15 @@ use crate::{
 
 pub const PAGE: u64 = 200;
 /// A live page fetches its last block again to extend it, so a block must be shorter than a page.
-const BLOCK: u64 = PAGE / 2;
+const BLOCK: usize = PAGE as usize - 1;
 
 pub fn blocks(entries: &[Entry], chats: &[ChatView]) -> Markup {
     let together = |one: &Entry, next: &Entry| {
-        // A message fills its entry before it continues in the next; a short one stands alone.
-        let continues = match one.kind {
-            Kind::Assistant | Kind::Tool | Kind::Info => true,
-            _ => one.text.len() + 4 > domain::transcript::MAX_ENTRY,
-        };
-        continues && (one.kind, one.chat_id) == (next.kind, next.chat_id) && !one.seq.is_multiple_of(BLOCK)
+        let is_log = matches!(one.kind, Kind::Tool | Kind::Info);
+        one.voice() == next.voice() && (is_log || one.open_end().is_some())
     };
-    html! { @for entries in entries.chunk_by(together) { (block(entries, chats)) } }
+    let blocks = entries.chunk_by(together).flat_map(|run| run.chunks(BLOCK));
+    html! { @for entries in blocks { (block(entries, chats)) } }
 }
 
 fn block(entries: &[Entry], chats: &[ChatView]) -> Markup {
