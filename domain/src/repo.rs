@@ -67,7 +67,7 @@ pub struct Settings {
     pub name: String,
     /// A git URL without credentials, or an absolute path.
     pub source: String,
-    /// As noted when the repository was added. For a URL, the remote's own `HEAD` overrides it unless pinned.
+    /// As last seen. For a URL, the remote's own `HEAD` overrides it unless pinned.
     pub default_branch: Option<String>,
     /// Tasks start from `default_branch`, whatever the source's `HEAD` says. Always so for a local checkout,
     /// whose `HEAD` is only what its user happens to be working on.
@@ -116,6 +116,11 @@ impl Repo {
     pub fn configure(&self, policy: Policy, settings: Settings) -> Option<Event> {
         (policy != self.policy || settings != self.settings)
             .then_some(Event::RepositoryConfigured { policy, text: settings })
+    }
+
+    pub fn note_default_branch(&self, branch: &str) -> Option<Event> {
+        let settings = Settings { default_branch: Some(branch.into()), ..self.settings.clone() };
+        self.configure(self.policy, settings).filter(|_| !self.settings.branch_pinned && !self.removed)
     }
 
     pub fn set_access(&self, user: UserId, granted: bool) -> Option<Event> {

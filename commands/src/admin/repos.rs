@@ -30,7 +30,7 @@ pub struct RepoList {
 pub struct RepoSummary {
     pub repo_id: RepoId,
     pub name: String,
-    /// Absent while the repository has no branch.
+    /// Absent until it is known: in an empty repository, or one added in the console that has had no task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_branch: Option<String>,
     pub forge: Forge,

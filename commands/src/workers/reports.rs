@@ -2,6 +2,7 @@
 
 use domain::{
     bus::{Fence, Item, Prepared, Report, Reported},
+    repo::Repo,
     task::{Event, Refusal, Task},
     transcript::{self, Kind, Transcript},
 };
@@ -18,8 +19,19 @@ pub(super) async fn claim(actor: &Actor, fence: Fence) -> Result<()> {
 }
 
 pub(super) async fn prepared(actor: &Actor, Prepared { fence, base, base_branch }: &Prepared) -> Result<()> {
-    decide(actor, *fence, |task| task.run(fence.chat, fence.run).map(|_| task.prepare(*base, base_branch)))
-        .await
+    let decide = |tx: crate::Tx| async move {
+        let mut stream = tx.load::<Task>(fence.task).await?;
+        let task = own(actor, fence.task, stream.get()?)?;
+        task.run(fence.chat, fence.run)?;
+        // A task that names no base has just asked the remote for its default.
+        if task.base_branch.is_none() {
+            let mut repo = tx.load::<Repo>(task.repo).await?;
+            repo.emit(repo.get()?.note_default_branch(base_branch));
+        }
+        stream.emit(task.prepare(*base, base_branch));
+        Ok(())
+    };
+    actor.transact(decide).await
 }
 
 pub(super) async fn started(actor: &Actor, fence: Fence) -> Result<()> {
