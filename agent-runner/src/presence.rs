@@ -7,14 +7,15 @@ use domain::{
     Code, Digest, Failure, Name,
     bus::{HEARTBEAT_SECONDS, Heartbeat},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{Worker, disk};
 
 const BEAT: Duration = Duration::from_secs(HEARTBEAT_SECONDS);
 
 impl Worker {
-    /// Returns only when the worker is revoked.
-    pub(crate) async fn attend(&self) -> Failure {
+    /// Until `stop`, or until the worker is revoked, for which it gives the refusal.
+    pub(crate) async fn attend(&self, stop: &CancellationToken) -> Option<Failure> {
         // Asking the agents takes seconds. Their last answer will do until then, if they are set up as they were.
         let last = disk::load::<(Digest, Vec<Name>)>(&self.config.dir.join("providers.json")).ok().flatten();
         let last = last.filter(|(setup, ready)| *setup == self.provider_setup() && !ready.is_empty());
@@ -27,15 +28,16 @@ impl Worker {
         };
         tokio::select! {
             biased;
-            revoked = self.beat() => revoked,
+            revoked = self.beat(stop) => revoked,
             never = redetect => never,
         }
     }
 
-    async fn beat(&self) -> Failure {
+    /// A heartbeat is seen through, or it could arrive after the goodbye.
+    async fn beat(&self, stop: &CancellationToken) -> Option<Failure> {
         let mut providers = self.providers.subscribe();
         _ = disk::blocking(Confinement::check).await;
-        _ = providers.wait_for(Option::is_some).await;
+        _ = stop.run_until_cancelled(providers.wait_for(Option::is_some)).await?;
         let mut cut_off = false;
         loop {
             match self.link.call_once(self.heartbeat(false), BEAT).await {
@@ -44,17 +46,18 @@ impl Worker {
                     self.resync();
                 }
                 Ok(()) => {}
-                Err(failure) if failure.code == Code::Unauthenticated => return failure,
+                Err(failure) if failure.code == Code::Unauthenticated => return Some(failure),
                 Err(_) if std::mem::replace(&mut cut_off, true) => {}
                 Err(failure) => tracing::warn!(%failure, "the server cannot be reached; agents carry on"),
             }
-            _ = tokio::time::timeout(if cut_off { BEAT / 4 } else { BEAT }, providers.changed()).await;
+            let pause = tokio::time::timeout(if cut_off { BEAT / 4 } else { BEAT }, providers.changed());
+            _ = stop.run_until_cancelled(pause).await?;
         }
     }
 
     pub(crate) async fn say_goodbye(&self) {
         if self.link.was_heard() {
-            _ = self.link.call_once(self.heartbeat(true), BEAT / 2).await;
+            _ = self.link.call_once(self.heartbeat(true), BEAT).await;
         }
     }
 

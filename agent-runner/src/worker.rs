@@ -155,7 +155,7 @@ impl Worker {
         }
         let stop = stop.child_token();
         let attend = async {
-            let revoked = stop.run_until_cancelled(self.attend()).await;
+            let revoked = self.attend(&stop).await;
             stop.cancel();
             revoked
         };
