@@ -29,7 +29,7 @@ pub struct LocalBus {
     config: agent_runner::Config,
     app: OnceLock<App>,
     workers: Mutex<HashMap<WorkerId, Worker>>,
-    /// Cancelled once the server knows which agents the worker has.
+    /// Cancelled once the worker has said which agents it has.
     pub introduced: CancellationToken,
 }
 
@@ -134,10 +134,11 @@ struct LocalUplink {
 impl Uplink for LocalUplink {
     async fn call(&self, call: ServerCall) -> Result<Value, Failure> {
         let heartbeat = matches!(call, ServerCall::Heartbeat(_));
-        let reply = self.app.serve_worker(self.org, self.id, call).await?;
+        let reply = self.app.serve_worker(self.org, self.id, call).await;
+        // Also if it could not be stored: on a full disk, reads are still to be served.
         if heartbeat {
             self.introduced.cancel();
         }
-        Ok(reply)
+        reply
     }
 }
