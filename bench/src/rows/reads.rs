@@ -8,7 +8,7 @@ use crate::{
         Figure, Goal,
     },
     seed::MANY_TASKS,
-    site::{Site, chatter},
+    site::{Site, add_repository, chatter, repository},
     wide::{Timings, pages},
 };
 
@@ -41,14 +41,19 @@ pub async fn get_task() -> Vec<Figure> {
 
 pub async fn console() -> Vec<Figure> {
     let mut site = Site::seeded(MANY_TASKS, "").await;
+    let usual = site.repo.clone();
     let long = site.run(&chatter(100_000)).await;
     let wide = site.run("for file in {1..5000}; do echo \"line $file\" > new-$file.txt; done").await;
+    site.repo = add_repository(&site.rivetd, &repository(&site.rivetd.root().join("large"), 5000)).await;
+    let edited = site.run("for file in src/*/*; do echo '// more' >> $file; done").await;
+    site.repo = usual;
     let visitor = pages::sign_in(&site).await;
     let mut timings = Timings::default();
     pages::all(&visitor, &site.run(crate::site::EDIT).await, &mut timings).await;
     let (page, slowest) = timings.medians().max_by(|one, other| one.1.total_cmp(&other.1)).unwrap();
     let transcript = pages::time(&visitor, &format!("/tasks/{}", long.id), crate::site::SENTENCE).await;
     let diff = pages::time(&visitor, &format!("/tasks/{}/changes", wide.id), "new-1.txt").await;
+    let edits = pages::time(&visitor, &format!("/tasks/{}/changes", edited.id), "src/0/0.rs").await;
     vec![
         Figure::new(
             format!("The slowest page, {page}, at 100,000 tasks"),
@@ -56,6 +61,7 @@ pub async fn console() -> Vec<Figure> {
             Goal::Under(30.0),
         ),
         Figure::new("A 100,000-entry transcript's page", Millis(transcript), Goal::Under(30.0)),
-        Figure::new("A 5,000-file diff's page", Millis(diff), Goal::Under(30.0)),
+        Figure::new("The page of a diff that adds 5,000 files", Millis(diff), Goal::Under(30.0)),
+        Figure::new("The page of a diff that edits 5,000 files", Millis(edits), Goal::None),
     ]
 }

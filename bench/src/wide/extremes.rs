@@ -13,10 +13,10 @@ use crate::{
 pub async fn run() {
     println!("| Input | Work | Time | The server's peak memory so far |\n|---|---|--:|--:|");
     let many = "for d in {1..500}; do mkdir new$d; for f in {1..100}; do echo $d $f > new$d/$f; done; done";
-    checkout("50,000 untracked files", many, "new1/1", 50_000).await;
-    checkout("A 500 MB file", "yes 'a line of a large log' | head -c 500000000 > large.log", "large.log", 1)
-        .await;
+    let large = "yes 'a line of a large log' | head -c 500000000 > large.log";
     for engine in [Engine::Sqlite, Engine::Postgres] {
+        checkout(engine, "50,000 untracked files", many, "new1/1", 50_000).await;
+        checkout(engine, "A 500 MB file", large, "large.log", 1).await;
         let mut site = Site::start(site::install(engine), vec![], "worker.max_runs = 100", 200).await;
         waiters(&mut site, engine).await;
         agents(&mut site, engine).await;
@@ -27,8 +27,9 @@ fn show(site: &Site, input: &str, work: &str, millis: f64) {
     println!("| {input} | {work} | {} | {} |", Millis(millis), Megabytes(memory(site.pid(), "VmHWM")));
 }
 
-async fn checkout(input: &str, script: &str, path: &str, files: usize) {
-    let mut site = Site::empty("").await;
+async fn checkout(engine: Engine, input: &str, script: &str, path: &str, files: usize) {
+    let mut site = Site::start(site::install(engine), vec![], "", 200).await;
+    let input = &format!("{input}, {engine}");
     let (task, mut said) = (site.create(&format!("{script}; say @$EPOCHREALTIME")).await, None);
     site.follow(&task, 0, |entry| said = said.or(stamps(text(&entry["text"])).next())).await;
     show(&site, input, "The turn's checkpoint", wall_clock() - said.unwrap());

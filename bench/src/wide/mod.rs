@@ -39,13 +39,15 @@ async fn survey(engine: Engine, seed: Seed, files: usize, entries: usize) -> Tim
     eprintln!("{engine}: {} tasks, {files} files, {entries} entries", seed.tasks);
     let (linear, mut timings) = (Linear::start().await, Timings::default());
     let (rivetd, tasks) = seed.install(engine).await;
-    let mut site =
-        Site::start(rivetd, tasks, &format!("worker.max_runs = 1\n{}", linear.config()), files).await;
+    let intake = "tasks = { label = 'agent', repos = { eng = 'shop' } }";
+    let config = format!("worker.max_runs = 1\n{}{intake}", linear.config());
+    let mut site = Site::start(rivetd, tasks, &config, files).await;
     let task = site.run(&format!("{EDIT}; {}", chatter(entries))).await;
     // The search index catches up first.
     site.rivetd.json(&["search", "retry"]).await;
     pages::all(&pages::sign_in(&site).await, &task, &mut timings).await;
     commands::on_a_task(&site, &task, &mut timings).await;
+    commands::decisions(&mut site, &linear, &mut timings).await;
     // From here on, what is created stays queued.
     let holder = site.occupy("sleep 3600").await;
     for _ in 0..9 {
@@ -53,8 +55,10 @@ async fn survey(engine: Engine, seed: Seed, files: usize, entries: usize) -> Tim
         tools::on_a_task(&mut site, &task, &holder, &mut timings).await;
         tools::linear(&mut site, &linear, &mut timings).await;
     }
+    let fork = commands::fork(&site, &task, &mut timings).await;
     tools::publish(&mut site, &task, &mut timings).await;
-    commands::of_operators(&mut site, &mut timings).await;
+    commands::merge(&mut site, &fork, &mut timings).await;
+    commands::of_operators(&mut site, engine, &holder, &mut timings).await;
     timings
 }
 

@@ -1,6 +1,6 @@
 //! One call of each tool.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testkit::{TaskRef, linear::Linear, unique};
 
 use super::Timings;
@@ -80,19 +80,8 @@ pub async fn publish(site: &mut Site, task: &TaskRef, timings: &mut Timings) {
     assert_eq!(timings.call(wire, "discard_changes", discard).await["state"], "done");
     let workspace = timings.call(wire, "pr_workspace", json!({ "worktreeId": id })).await;
     assert_eq!(workspace["git"]["ahead"], 0);
-    let prepare = json!({ "worktreeId": id, "baseBranch": "main", "generate": false });
-    let prepared = timings.call(wire, "prepare_pr", prepare).await;
-    assert_eq!(list(&prepared["files"]).len(), 9);
-    let draft = |revision| json!({ "worktreeId": id, "expectedRevision": revision, "title": format!("Take {revision}") });
-    assert_eq!(timings.call(wire, "save_pr_draft", draft(0)).await["revision"], 1);
-
-    let create = json!({
-        "worktreeId": id, "operationId": unique(), "action": "create",
-        "preparationId": prepared["preparationId"], "draftRevision": 1,
-    });
-    let opened = timings.call(wire, "run_pr_action, to commit, push and open", create).await;
-    assert_eq!(opened["state"], "done");
-    wire.call("save_pr_draft", draft(1)).await;
+    let opened = open(wire, task, 9, timings).await;
+    wire.call("save_pr_draft", draft(id, 1)).await;
     let update = json!({
         "worktreeId": id, "operationId": unique(), "draftRevision": 2,
         "expectedMetadataRevision": opened["pullRequest"]["metadataRevision"],
@@ -100,6 +89,26 @@ pub async fn publish(site: &mut Site, task: &TaskRef, timings: &mut Timings) {
     assert_eq!(timings.call(wire, "update_pr", update).await["state"], "done");
     let merge = json!({ "worktreeId": id, "expectedHeadSha": opened["headSha"] });
     assert_eq!(timings.call(wire, "merge_pull_request", merge).await["merged"], true);
+}
+
+/// Opens the pull request of a task that has changed so many files.
+pub async fn open(wire: &mut Wire, task: &TaskRef, files: usize, timings: &mut Timings) -> Value {
+    let id = &task.id;
+    let prepare = json!({ "worktreeId": id, "baseBranch": "main", "generate": false });
+    let prepared = timings.call(wire, "prepare_pr", prepare).await;
+    assert_eq!(list(&prepared["files"]).len(), files);
+    assert_eq!(timings.call(wire, "save_pr_draft", draft(id, 0)).await["revision"], 1);
+    let create = json!({
+        "worktreeId": id, "operationId": unique(), "action": "create",
+        "preparationId": prepared["preparationId"], "draftRevision": 1,
+    });
+    let opened = timings.call(wire, "run_pr_action, to commit, push and open", create).await;
+    assert_eq!(opened["state"], "done");
+    opened
+}
+
+fn draft(id: &str, revision: u64) -> Value {
+    json!({ "worktreeId": id, "expectedRevision": revision, "title": format!("Take {revision}") })
 }
 
 /// Against the stand-in for Linear, less the time that it takes to work out its answers.
