@@ -52,6 +52,8 @@ await signedIn(async (page) => {
   await press("Open a pull request");
   await page.locator("#pull .badge", { hasText: "Success" }).waitFor();
   await press("Merge");
+  // The live page can say so before the form has its answer, which then loads the page again.
+  await page.getByRole("button", { name: "Merge", exact: true }).waitFor({ state: "detached" });
   await page.locator("#pull .badge", { hasText: "Merged" }).waitFor();
 
   await open("History");

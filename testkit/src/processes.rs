@@ -42,7 +42,15 @@ pub fn end_all_within(root: &Path) {
 pub fn own_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| rand::random_range(0..10_000).into());
     let mut candidates = std::iter::repeat_with(|| 10_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 10_000);
-    candidates.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    // Not by listening, since a process that is being started meanwhile would inherit the listener.
+    candidates.find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
+}
+
+/// Written by another process: one that was forked while this held the file open would keep it from being run.
+pub fn write_program(path: &Path, text: &str) {
+    let mut write = std::process::Command::new("sh");
+    write.args(["-c", r#"mkdir -p "${0%/*}" && printf %s "$1" >"$0" && chmod 755 "$0""#]);
+    assert!(write.arg(path).arg(text).status().unwrap().success());
 }
 
 pub fn own_address() -> String {

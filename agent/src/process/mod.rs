@@ -28,7 +28,7 @@ use crate::{Context, Error, Options, Result, wire};
 const STDERR_TAIL: usize = 2000;
 /// How long output is awaited after an exit, since a child that lives on may hold the pipes open.
 const DRAIN: Duration = Duration::from_millis(250);
-const RUN_LIMIT: Duration = Duration::from_secs(30);
+const RUN_LIMIT: Duration = Duration::from_secs(60);
 
 /// A running program that speaks JSON lines. Dropping it closes its standard input.
 pub struct Process {

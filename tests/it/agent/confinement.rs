@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 
 use agent::{AgentEvent, Confinement, Options, Outcome};
 use serde_json::json;
 use testkit::agents::AgentKind;
 use testkit::model::{Model, Step, script};
+use testkit::processes::write_program;
 
 use super::desk::*;
 
@@ -114,8 +114,7 @@ async fn a_provider_may_be_a_script_in_the_data_directory() {
         let desk = Desk::new();
         let mut options = task(&desk, "shell");
         let (own, config) = (desk.path("data/agent.sh"), desk.path("data/rivetd.toml"));
-        fs::write(&own, format!("#!/bin/sh\nexec {}\n", options.config.command.join(" "))).unwrap();
-        fs::set_permissions(&own, PermissionsExt::from_mode(0o700)).unwrap();
+        write_program(&own, &format!("#!/bin/sh\nexec {}\n", options.config.command.join(" ")));
         fs::write(&config, SECRET).unwrap();
         options.confinement.as_mut().unwrap().hidden.push(config.clone());
         let files = [own, config].map(|file| file.display().to_string());
@@ -278,8 +277,7 @@ async fn gemini_asks_if_its_launcher_puts_another_bash_first() {
         has_to_ask(AgentKind::Gemini, |desk, options| {
             let launcher = desk.path("bin/gemini");
             let real = std::mem::replace(&mut options.config.command[0], launcher.display().to_string());
-            fs::write(&launcher, format!("#!/bin/sh\nPATH=\"{first}:$PATH\" exec {real} \"$@\"\n")).unwrap();
-            fs::set_permissions(&launcher, PermissionsExt::from_mode(0o700)).unwrap();
+            write_program(&launcher, &format!("#!/bin/sh\nPATH=\"{first}:$PATH\" exec {real} \"$@\"\n"));
         })
         .await;
     }

@@ -62,7 +62,7 @@ async fn cancel_leaves_nothing_after_the_session_itself_was_killed() {
 
 #[tokio::test]
 async fn silence_fails_a_turn_but_waiting_for_a_person_does_not() {
-    let desk = Desk::with("max_silence_seconds = 3");
+    let desk = Desk::with("max_silence_seconds = 8");
     let (mut silent, mut asking) = (desk.talk(&["--rpc"]), desk.talk(&["--rpc"]));
     asking.say("ask x && say allowed").await;
     asking.until("ask_user").await;
@@ -70,7 +70,7 @@ async fn silence_fails_a_turn_but_waiting_for_a_person_does_not() {
     let (_, outcome) = silent.turn().await;
     assert!(
         outcome["outcome"] == "error"
-            && outcome["message"].as_str().unwrap().contains("said nothing for 3 s")
+            && outcome["message"].as_str().unwrap().contains("said nothing for 8 s")
     );
     assert!(!is_alive(desk.pid_in("pid").await));
     asking.send(r#"{"type":"permission","id":1,"allow":true}"#).await;

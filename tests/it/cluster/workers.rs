@@ -1,10 +1,10 @@
 //! Workers on other machines.
 
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{fs, time::Duration};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use testkit::{Client, TaskRef, cable::Line, cluster::Cluster, eventually};
+use testkit::{Client, TaskRef, cable::Line, cluster::Cluster, eventually, processes::write_program};
 
 use super::{best_of_five, time};
 
@@ -59,8 +59,7 @@ async fn a_paused_or_dead_worker_is_offline_within_two_seconds_and_a_slow_one_is
     let (git, slow) = (node.rivetd.root().join("git"), node.rivetd.root().join("slow"));
     let path = node.rivetd.env["PATH"].clone();
     let script = format!("#!/bin/sh\nPATH='{path}'\nrm {slow:?} 2>/dev/null && sleep 4\nexec git \"$@\"\n");
-    fs::write(&git, script).unwrap();
-    fs::set_permissions(&git, PermissionsExt::from_mode(0o755)).unwrap();
+    write_program(&git, &script);
     node.rivetd.env.insert("PATH".into(), format!("{}:{path}", node.rivetd.root().display()));
     node.rivetd.start_worker().await;
     let task = cluster.create_task(&client, json!({}), "echo 1 > one.txt; say Written.").await;
@@ -192,9 +191,7 @@ async fn a_remote_worker_commits_and_merges_and_once_revoked_holds_up_no_operati
 
     // The push hangs until the worker is gone.
     let [hook, begun] = [".git/hooks/pre-receive", ".git/begun"].map(|name| cluster.checkout.path.join(name));
-    std::fs::create_dir_all(hook.parent().unwrap()).unwrap();
-    std::fs::write(&hook, format!("#!/bin/sh\ntouch {}; exec sleep 600", begun.display())).unwrap();
-    std::fs::set_permissions(&hook, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    write_program(&hook, &format!("#!/bin/sh\ntouch {}; exec sleep 600", begun.display()));
     let revoke = async {
         eventually("the push has begun", async || begun.exists().then_some(())).await;
         cluster.operator.json(&["worker", "revoke", &worker]).await;

@@ -8,20 +8,14 @@ mod privacy;
 mod requests;
 mod saved_files;
 
-use std::{fs, os::unix::fs::PermissionsExt};
-
 use serde_json::{Value, json};
 use tempfile::TempPath;
-use testkit::{Checkout, Client, Rivetd, Scenario, unique};
+use testkit::{Checkout, Client, Rivetd, Scenario, processes::write_program, unique};
 
 /// A program for [`Rivetd::at`]: a shell script in which `$RIVETD` is the real binary.
 fn wrapper(script: &str) -> TempPath {
-    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    // By another process: one that was forked while this held the file open would keep it from being run.
-    let text = format!("#!/bin/sh\nRIVETD='{}'\n{script}\n", env!("CARGO_BIN_EXE_rivetd"));
-    let mut write = std::process::Command::new("sh");
-    assert!(write.args(["-c", r#"printf %s "$1" >"$0""#]).arg(&path).arg(text).status().unwrap().success());
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
+    let path = TempPath::try_from_path(std::env::temp_dir().join(unique())).unwrap();
+    write_program(&path, &format!("#!/bin/sh\nRIVETD='{}'\n{script}\n", env!("CARGO_BIN_EXE_rivetd")));
     path
 }
 

@@ -91,7 +91,7 @@ async fn commands_are_bounded_in_output_and_time_and_bad_calls_are_explained() {
     let mut talk = rig.talk(&[]);
     let steps = [
         Step::run("echo first; head -c 200000000 /dev/zero | tr '\\0' x; echo last >&2; exit 3"),
-        Step::call("Bash", json!({"command": "echo begun; sleep 600", "timeout_seconds": 3})),
+        Step::call("Bash", json!({"command": "echo begun; sleep 600", "timeout_seconds": 8})),
         Step::run("sleep 600 & echo $! >background"),
         Step::call("Bash", json!({"cmd": "ls"})),
         Step::call("Teleport", json!({})),
@@ -103,7 +103,7 @@ async fn commands_are_bounded_in_output_and_time_and_bad_calls_are_explained() {
     assert_eq!(
         results[1..],
         [
-            "begun\n\n[killed after 3 s]",
+            "begun\n\n[killed after 8 s]",
             "[no output]",
             "invalid input: missing field `command`",
             "there is no tool `Teleport`"

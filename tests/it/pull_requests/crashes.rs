@@ -1,9 +1,9 @@
 //! The server dies between an intent and its outcome, or the forge's reply is lost.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
-use testkit::{eventually, forges::Fault};
+use testkit::{eventually, forges::Fault, processes::write_program};
 
 use super::desk::{Desk, Host, Work, text};
 
@@ -152,9 +152,7 @@ impl Trap {
             "#!/bin/sh\n2>/dev/null read -r words <{dir:?}/armed && case \"$*\" in *\"$words\"*) \
              mv {dir:?}/armed {dir:?}/sprung; exec sleep 600;; esac\nPATH='{path}' exec git \"$@\"\n"
         );
-        fs::create_dir(&dir).unwrap();
-        fs::write(dir.join("git"), script).unwrap();
-        fs::set_permissions(dir.join("git"), fs::Permissions::from_mode(0o755)).unwrap();
+        write_program(&dir.join("git"), &script);
         rivetd.env.insert("PATH".into(), format!("{}:{path}", dir.display()));
         desk.restart_with("").await;
         Self(dir)

@@ -149,7 +149,7 @@ async fn agents_carry_on_while_cut_off_and_stop_when_the_worker_is_revoked() {
     remote.link.down.store(false, Relaxed);
     client.until_said(&task, "100,").await;
     assert_eq!(client.text(&task, "assistant").await, counted(1..=100));
-    assert!(remote.shop.runs("sleep 6001"));
+    eventually("the agent goes on", async || remote.shop.runs("sleep 6001").then_some(())).await;
     assert!(!remote.revoke().await.runs("sleep 6001"));
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::symlink,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,7 +16,7 @@ use axum::{
 };
 use domain::bus::Credentials;
 use serde_json::json;
-use testkit::{Checkout, Rivetd, Scenario, eventually, needs, unique};
+use testkit::{Checkout, Rivetd, Scenario, eventually, needs, processes::write_program, unique};
 
 use super::{Tasks, assert_has};
 
@@ -97,8 +97,13 @@ async fn a_remote_is_followed_to_its_new_default_branch() {
     let shop = served.scenario(rivetd, checkout).await;
     assert_eq!(shop.client.task(&shop.run_task("say ok").await).await["baseBranch"], "main");
     served.bare.git(&["branch", "-m", "main", "release/next"]);
+    served.bare.git(&["branch", "other", "release/next"]);
     served.bare.git(&["update-server-info"]);
     assert_eq!(shop.client.task(&shop.run_task("say ok").await).await["baseBranch"], "release/next");
+    let named = shop.rivetd.json(&["task", "run", "say ok", "--base-branch", "other"]).await.into();
+    shop.client.until(&named, "done").await;
+    let listed = shop.client.call("list_repos", serde_json::json!({})).await;
+    assert_eq!(listed["repos"][0]["defaultBranch"], "release/next");
 }
 
 #[tokio::test]
@@ -108,7 +113,7 @@ async fn an_empty_or_vanished_repository_fails_the_task_and_the_agent_runs_nowhe
     let shop = Scenario::on(rivetd, checkout, &[]).await;
     let task = shop.create_task("say first,").await;
     assert_has(&shop.failure(&task).await, "the repository is empty");
-    assert_eq!(shop.rivetd.processes(), []);
+    eventually("the session is gone", async || shop.rivetd.processes().is_empty().then_some(())).await;
 
     shop.checkout.commit(&[("a", "1")]);
     shop.checkout.git(&["switch", "-qc", "wip"]);
@@ -244,9 +249,7 @@ async fn with_git_lfs_its_files_have_their_content() {
 async fn hooks_that_hang_and_odd_settings_are_not_the_workers_concern() {
     let (rivetd, checkout) = fresh();
     for hook in ["post-checkout", "reference-transaction", "post-index-change", "pre-commit", "fsmonitor"] {
-        let path = checkout.path.join(".git/hooks").join(hook);
-        checkout.write(&path, "#!/bin/sh\nexec sleep 6001\n");
-        fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+        write_program(&checkout.path.join(".git/hooks").join(hook), "#!/bin/sh\nexec sleep 6001\n");
     }
     let hooks = checkout.path.join(".git/hooks").display().to_string();
     let settings = format!(
