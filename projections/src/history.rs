@@ -58,7 +58,7 @@ impl Projector for History {
     }
 
     fn search_version(&self) -> u32 {
-        1
+        2
     }
 
     fn searchable_streams(&self) -> &'static str {

@@ -38,8 +38,8 @@ pub fn excerpt(text: &str, query: &str, chars: usize) -> String {
 fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
     let (mut at, mut previous) = (0, None::<Range<usize>>);
     let singles = std::iter::from_fn(move || {
-        let (skipped, first) = text[at..].char_indices().find(|(_, char)| char.is_alphanumeric())?;
-        let (start, unspaced) = (at + skipped, is_unspaced(first));
+        let (start, first) = next_word(text, at)?;
+        let unspaced = is_unspaced(first);
         let continues = |char: char| match char.is_ascii() {
             true => !unspaced && char.is_ascii_alphanumeric(),
             false => is_combining_mark(char) || (!unspaced && char.is_alphanumeric() && !is_unspaced(char)),
@@ -53,6 +53,22 @@ fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
         let pair = before.filter(|before| unspaced && before.end == span.start);
         pair.map(|before| before.start..span.end).into_iter().chain([span])
     })
+}
+
+/// Where it starts, and with what. A terminal's colour code is no part of it.
+fn next_word(text: &str, mut at: usize) -> Option<(usize, char)> {
+    loop {
+        let (skipped, first) = text[at..].char_indices().find(|(_, char)| char.is_alphanumeric())?;
+        at += skipped;
+        if !text[..at].ends_with("\x1b[") {
+            return Some((at, first));
+        }
+        let code = text[at..].trim_start_matches(|char: char| char.is_ascii_digit() || char == ';');
+        let Some(rest) = code.strip_prefix(|char: char| char.is_ascii_alphabetic()) else {
+            return Some((at, first));
+        };
+        at = text.len() - rest.len();
+    }
 }
 
 /// Thai, Lao, Myanmar, Khmer, kana and Han.
@@ -76,9 +92,17 @@ fn fold(word: &str) -> Cow<'_, str> {
         // By way of upper case, so that ß is ss and the two forms of sigma are one.
         let cased = word.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
         let is_accent = |char: &char| ('\u{300}'..='\u{36f}').contains(char);
-        cased
-            .filter(|char| (char.is_alphanumeric() || is_combining_mark(*char)) && !is_accent(char))
-            .collect()
+        let mut plain = String::with_capacity(word.len());
+        for char in
+            cased.filter(|char| (char.is_alphanumeric() || is_combining_mark(*char)) && !is_accent(char))
+        {
+            // Unicode does not take the stroke off ł or ø.
+            match deunicode::deunicode_char(char).filter(|_| ('\u{c0}'..='\u{17f}').contains(&char)) {
+                Some(letters) => plain.push_str(letters),
+                None => plain.push(char),
+            }
+        }
+        plain
     };
     folded.truncate(folded.floor_char_boundary(MAX_WORD_BYTES));
     folded.into()

@@ -21,6 +21,7 @@ async fn words_are_found_as_people_type_them(site: Site) {
     ];
     add(&store, "s", texts.map(said)).await;
     add(&store, "s", [event("Said"), said(&"z".repeat(5000)), said("")]).await;
+    add(&store, "s", [said("\x1b[1;31merror\x1b[m in Łódź, by Søren \x1b[é")]).await;
     for (query, hits) in [
         ("cafe\u{301}", &[1][..]),
         ("  menu   FIX ", &[1]),
@@ -34,6 +35,7 @@ async fn words_are_found_as_people_type_them(site: Site) {
         ("b", &[6]),
         (&"Z".repeat(5000), &[8]),
         ("caf", &[]),
+        ("error lodz SOREN e", &[10]),
     ] {
         assert_eq!(search(&store, query).await, hits, "{query}");
     }
