@@ -109,3 +109,12 @@ pub async fn unfinished_by_status(store: &Store) -> Result<Vec<(Status, i64)>> {
     }
     Ok(counts)
 }
+
+/// How many of the worker's tasks have or want a slot, up to `limit`. One that waits for a person does neither.
+pub async fn load(store: &Store, org: OrgId, worker: WorkerId, limit: usize) -> Result<usize> {
+    let sql = "SELECT count(*) FROM (SELECT 1 FROM tasks WHERE org = ? AND busy_worker = ?
+               AND status || '' NOT IN ('awaiting_input', 'awaiting_approval') ORDER BY key LIMIT ?) counted";
+    let rows =
+        store.query(sql, vec![org.as_str().into(), worker.as_str().into(), (limit as u64).into()]).await?;
+    Ok(rows[0][0].as_int().unwrap_or_default() as usize)
+}

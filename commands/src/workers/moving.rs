@@ -73,7 +73,7 @@ async fn plan(actor: &Actor) -> Result<Vec<Step>> {
         return Ok(vec![]);
     }
     let places = workers.into_iter().map(|(id, worker)| async move {
-        let tasks = projections::tasks::agenda(&actor.app.store, actor.org, id, BATCH).await.or_fail()?.len();
+        let tasks = projections::tasks::load(&actor.app.store, actor.org, id, BATCH).await.or_fail()?;
         Result::<_>::Ok(Place { id, worker, presence: presence(actor, id).await?, tasks })
     });
     let (mut places, mut steps) = (futures::future::try_join_all(places).await?, vec![]);
@@ -84,7 +84,7 @@ async fn plan(actor: &Actor) -> Result<Vec<Step>> {
             (from.id, from.worker.revoked, from.is_open(), from.worker.owner.is_some());
         let overfull = from.presence.heartbeat.runs > from.presence.heartbeat.max_runs;
         let takes = |place: &Place| place.id != id && place.is_open() && (!open || place.has_room());
-        if from.tasks == 0 || (open && !overfull) || !(revoked || places.iter().any(takes)) {
+        if (from.tasks == 0 && !revoked) || (open && !overfull) || !(revoked || places.iter().any(takes)) {
             continue;
         }
         let status = if revoked { "<> 'awaiting_approval'" } else { "= 'queued'" };

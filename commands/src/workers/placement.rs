@@ -74,9 +74,8 @@ pub(crate) async fn place(
 
 /// Counted in the log, since a burst of tasks comes faster than heartbeats.
 async fn load(actor: &Actor, worker: WorkerId, presence: &Presence) -> Result<usize> {
-    let tasks =
-        projections::tasks::agenda(&actor.app.store, actor.org, worker, LONG_QUEUE).await.or_fail()?;
-    Ok(presence.load(tasks.len()))
+    let tasks = projections::tasks::load(&actor.app.store, actor.org, worker, LONG_QUEUE).await.or_fail()?;
+    Ok(presence.load(tasks))
 }
 
 /// Whether the caller may set an agent to work in a task, with another provider if one is named.

@@ -205,3 +205,19 @@ async fn a_remote_worker_commits_and_merges_and_once_revoked_holds_up_no_operati
     });
     assert_eq!(tokio::join!(push, revoke).1["data"]["code"], "worker_offline");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_whose_tasks_wait_for_people_takes_from_anothers_queue() {
+    let Some(mut cluster) = Cluster::new().await else { return };
+    let client = cluster.add_gateway("").await;
+    let full = cluster.add_worker("worker.max_runs = 1", &[]).await;
+    cluster.create_task(&client, json!({}), "await_file never").await;
+    let queued = cluster.create_task(&client, json!({}), "say moved").await;
+    let idle = cluster.add_worker("worker.max_runs = 1", &[]).await;
+    assert_eq!(client.until(&queued, "done").await["workerId"], idle);
+
+    let asking = cluster.create_task(&client, json!({ "workerId": idle }), "ask deploy").await;
+    client.until(&asking, "awaiting_input").await;
+    let next = cluster.create_task(&client, json!({}), "say placed").await;
+    assert_ne!(client.until(&next, "done").await["workerId"], full);
+}
