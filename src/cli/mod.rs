@@ -21,7 +21,7 @@ mod worker;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 pub use out::Out;
 
 use crate::{
@@ -80,7 +80,9 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } =
+        Cli::from_arg_matches(&without_empty_variables(Cli::command()).get_matches())
+            .unwrap_or_else(|error| error.exit());
     let out = Out { json: global.json };
     let context = Context::new(global);
     match command {
@@ -88,6 +90,16 @@ pub fn run() -> ExitCode {
         command => context.and_then(|context| start(command, &context)),
     }
     .unwrap_or_else(|error| out.fail(&error))
+}
+
+/// Compose and systemd pass on a variable that nobody set as an empty one, which must not beat the configuration.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name| std::env::var(name).is_ok_and(|value| value.trim().is_empty());
+    let command = command.mut_args(|arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {
+        true => arg.env(None),
+        false => arg,
+    });
+    command.mut_subcommands(without_empty_variables)
 }
 
 fn start(command: Command, context: &Context) -> Result<ExitCode> {

@@ -55,14 +55,29 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let (_lock, instance) = lock::take(context, args.no_worker)?;
+    let mut signalled = std::pin::pin!(stop_signal()?);
+    // A start that rebuilds views takes a while, and can be cut off like a crash.
+    let (_lock, Opened { ref app, .. }, parts) = tokio::select! {
+        started = start(args, context) => started?,
+        () = &mut signalled => return Ok(()),
+    };
+    signalled.await;
+    tracing::info!("stopping; agents at work carry on, and their output is picked up at the next start");
+    app.stopping.cancel();
+    let _ = tokio::time::timeout(GRACE, futures::future::join_all(parts)).await;
+    app.close().await;
+    Ok(())
+}
+
+/// Gives the data directory's lock, and the tasks that end once the app is stopping.
+async fn start(args: Args, context: &Context) -> Result<(impl Sized, Opened, Vec<JoinHandle<()>>)> {
+    let (lock, instance) = lock::take(context, args.no_worker)?;
     let address =
         args.listen.as_deref().or(context.config.server.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
     // Bound first, so that a client that comes early waits instead of being refused.
     let listener = TcpListener::bind(address.trim())
         .await
         .with_context(|| format!("cannot listen on {address} (choose another address with --listen)"))?;
-    let signalled = stop_signal()?;
     let kurrentdb = args.kurrentdb_url.as_ref().or(context.config.kurrentdb.url.as_ref());
     let kurrentdb =
         kurrentdb.filter(|url| !url.trim().is_empty()).map(|url| store::KurrentDb::new(url)).transpose()?;
@@ -105,17 +120,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         http::hosts(&context.config.server, bound),
     ));
     welcome::announce(context, app, org, bound).await?;
-
-    signalled.await;
-    tracing::info!("stopping; agents at work carry on, and their output is picked up at the next start");
-    app.stopping.cancel();
-    let _ = tokio::time::timeout(
-        GRACE,
-        futures::future::join_all([serving, background].into_iter().chain(worker).chain(on_nats)),
-    )
-    .await;
-    app.close().await;
-    Ok(())
+    Ok((lock, opened, [serving, background].into_iter().chain(worker).chain(on_nats).collect()))
 }
 
 async fn start_worker(Opened { app, bus, .. }: &Opened, org: OrgId) -> Result<Option<JoinHandle<()>>> {

@@ -168,3 +168,29 @@ async fn serve_explains_what_is_in_its_way_and_logs_no_token() {
     first.stop();
     assert!(first.log().contains("token create") && !first.log().contains("rvp_"), "{}", first.log());
 }
+
+#[tokio::test]
+async fn a_start_that_takes_long_can_be_stopped() {
+    // A remote that never answers.
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut rivetd = Rivetd::default();
+    rivetd.launch_server(&["--repo", &format!("http://{}/shop.git", silent.local_addr().unwrap())]);
+    let _asked = silent.accept().await.unwrap();
+    rivetd.signal(rustix::process::Signal::TERM);
+    assert!(
+        testkit::eventually("it has ended", async || rivetd.exited()).await.success(),
+        "{}",
+        rivetd.log()
+    );
+}
+
+#[tokio::test]
+async fn a_variable_that_is_empty_counts_as_not_set() {
+    let mut rivetd = Rivetd::default();
+    rivetd.audited = false;
+    rivetd.configure("database_url = 'sqlite:chosen.db'");
+    let names = ["DATABASE_URL", "NATS_URL", "ORG", "CONFIG", "LOG_FORMAT", "KURRENTDB_COPY_TEXT"];
+    rivetd.env.extend(names.map(|name| (format!("RIVETD_{name}"), String::new())));
+    rivetd.start().await;
+    assert_eq!(["chosen.db", "rivetd.db"].map(|name| rivetd.data().join(name).exists()), [true, false]);
+}
