@@ -119,6 +119,28 @@ async fn no_credential_shows_even_at_the_most_talkative_log_level() {
 }
 
 #[tokio::test]
+async fn nor_does_an_outside_agents_key() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
+    for kind in [AgentKind::Claude, AgentKind::Codex, AgentKind::Opencode, AgentKind::Gemini] {
+        let (model, mut rivetd) = (Model::start(), Rivetd::default());
+        let Some(agent) = kind.set_up(&model) else { return };
+        rivetd.configure(&agent.config()).env.insert("RIVETD_LOG".into(), "trace".into());
+        let shop = shop_on(rivetd).await;
+        let mut create = new_task(&shop, &script([Step::run("env"), Step::Hang]));
+        create["provider"] = json!(agent.name);
+        let task = shop.client.call("create_task", create).await.into();
+        // While it is at work, so that its own processes are among those shown.
+        shop.client.until_said(&task, "Thinking").await;
+        let mut shown = on_show(&shop.rivetd).await;
+        assert_has(&shown[1].1, &agent.command[0]);
+        assert!(model.saw("PATH="), "{kind:?} did not list its environment");
+        let bodies = model.requests().into_iter().map(|request| request.body.to_string());
+        shown.push(("model's context", bodies.collect()));
+        assert_hidden(&[MODEL_KEY, &shop.client.token], &shown);
+    }
+}
+
+#[tokio::test]
 async fn nor_does_a_workers_token_or_the_password_for_nats() {
     let Some(mut cluster) = Cluster::new().await else { return };
     let registered = cluster.register(&[]).await;
