@@ -53,6 +53,11 @@ pub trait Reactor: Send + Sync + 'static {
     /// error is retried with a growing pause, so a final failure is to be appended as the outcome instead.
     async fn react(&self, actor: &Actor, subject: &str) -> Result<()>;
 
+    /// Whether it runs under a lease. What is prompted while another process holds that is left to a sweep.
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
     fn sweep_every(&self) -> Duration {
         Duration::from_secs(3)
     }
@@ -79,6 +84,7 @@ impl App {
                     match reactor.has_work(&actor, &subject).await?
                         && !crate::history::is_held(&app, org, &subject).await?
                     {
+                        true if !reactor.is_exclusive() => reactor.react(&actor, &subject).await.map(Some),
                         true => app.holding(&lease, reactor.react(&actor, &subject)).await,
                         false => Ok(None),
                     }

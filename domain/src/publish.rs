@@ -164,8 +164,14 @@ pub struct Locate {
 pub struct Located {
     /// Absent if the branch has been deleted.
     pub head: Option<Sha>,
+    /// A pull request outlives its base branch, so that it can be given another.
+    pub has_base: bool,
     /// The head that reached the base branch, and the commit with which it did if that was our merge.
     pub landed: Option<(Sha, Option<Sha>)>,
+}
+
+pub fn no_branch(branch: &str) -> crate::Failure {
+    crate::Failure::invalid(format!("the repository has no branch {branch:?}"))
 }
 
 /// Merges `head` into the base branch on the remote, provided that the task's branch is still there.

@@ -171,7 +171,10 @@ pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
 }
 
 async fn describe(caller: &Caller, source: &str, options: &Options) -> Result<(Policy, Settings)> {
-    let forge = options.forge.unwrap_or(pull_requests::usual_forge(caller, source.trim()).await);
+    let forge = match options.forge {
+        Some(forge) => forge,
+        None => pull_requests::usual_forge(caller, source.trim()).await?,
+    };
     let credentials = pull_requests::remote_of(caller, forge, source.trim()).await?.credentials;
     let agent_runner::Source { source, name, default_branch, local } =
         agent_runner::inspect(source, credentials.as_ref()).await?;

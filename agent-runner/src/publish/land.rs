@@ -3,7 +3,7 @@
 use domain::{
     Code, Failure, Sha,
     bus::Remote,
-    publish::{Land, Locate, Located},
+    publish::{Land, Locate, Located, no_branch},
     pull_request::{Method, Refusal},
 };
 
@@ -19,11 +19,12 @@ const ATTEMPTS: usize = 5;
 impl Publisher {
     pub(super) async fn locate(&self, step: &Locate) -> Result<Located, Failure> {
         let (base, head) = self.tips(&self.remote().await?).await?;
+        let Some(base) = base else { return Ok(Located { head, has_base: false, landed: None }) };
         let mut landed = self.landed(step.head, base).await?;
         if let Some(head) = head.filter(|&head| landed.is_none() && head != step.head) {
             landed = self.landed(head, base).await?;
         }
-        Ok(Located { head, landed })
+        Ok(Located { head, has_base: true, landed })
     }
 
     pub(super) async fn land(&self, step: &Land) -> Result<Sha, Failure> {
@@ -38,6 +39,7 @@ impl Publisher {
                 Some(_) => Failure { code: Code::Unavailable, ..failure },
                 None => failure,
             })?;
+            let base = base.ok_or_else(|| no_branch(base_branch))?;
             if let Some((_, commit)) = self.landed(head, base).await? {
                 return Ok(commit.unwrap_or(head));
             }
@@ -65,9 +67,9 @@ impl Publisher {
         Err(Failure::new(Code::Unavailable, format!("{base_branch} keeps moving")))
     }
 
-    async fn tips(&self, remote: &Remote) -> Result<(Sha, Option<Sha>), Failure> {
+    async fn tips(&self, remote: &Remote) -> Result<(Option<Sha>, Option<Sha>), Failure> {
         let (base_branch, branch) = (&self.checkout.base_branch, &self.checkout.branch);
-        tokio::try_join!(self.fetch_existing(remote, base_branch), self.fetch(remote, branch))
+        tokio::try_join!(self.fetch(remote, base_branch), self.fetch(remote, branch))
     }
 
     async fn landed(&self, head: Sha, base: Sha) -> Result<Option<(Sha, Option<Sha>)>, Failure> {

@@ -82,8 +82,7 @@ impl Publisher {
     }
 
     async fn fetch_existing(&self, remote: &Remote, branch: &str) -> Result<Sha, Failure> {
-        let missing = || Failure::invalid(format!("the repository has no branch {branch:?}"));
-        self.fetch(remote, branch).await?.ok_or_else(missing)
+        self.fetch(remote, branch).await?.ok_or_else(|| domain::publish::no_branch(branch))
     }
 
     /// To be asked with the worktree's lock held, which keeps a new run from starting.

@@ -148,7 +148,7 @@ pub async fn add_by_url(caller: &Caller, url: &str) -> Result<RepoView> {
     let source = url.as_str().trim_end_matches('/');
     let name = source.rsplit('/').next().unwrap_or_default().trim_end_matches(".git").into();
     let policy =
-        Policy { forge: crate::pull_requests::usual_forge(caller, source).await, ..Policy::default() };
+        Policy { forge: crate::pull_requests::usual_forge(caller, source).await?, ..Policy::default() };
     add(caller, policy, Settings { name, source: source.into(), ..Settings::default() }).await
 }
 

@@ -8,7 +8,7 @@ use domain::{
     organization::Organization,
     repo::{Forge, Repo},
 };
-use integrations::forge::{Connections, Hosted};
+use integrations::forge::{Connections, Hosted, is_remote};
 
 use crate::{Actor, Caller, Result};
 
@@ -60,20 +60,14 @@ pub async fn connections(caller: &Caller) -> Result<Vec<(Forge, String, bool)>> 
     ask(caller, |all, org| Ok(all.list(org))).await
 }
 
-/// The forge of a repository for which none is named.
-pub async fn usual_forge(actor: &Actor, source: &str) -> Forge {
-    for forge in [Forge::Github, Forge::Gitea] {
-        if hosted(actor, forge, source).await.is_ok() {
-            return forge;
-        }
+/// The forge of a repository for which none is named. Never `plain` for want of credentials, since its merges would be
+/// pushed past the forge's own pull requests.
+pub async fn usual_forge(actor: &Actor, source: &str) -> Result<Forge> {
+    if !is_remote(source) {
+        return Ok(Forge::Plain);
     }
-    // Even without credentials: as `plain`, a merge would be pushed past GitHub's own pull requests.
-    let on_github = ["https://github.com/", "git@github.com:", "ssh://git@github.com/"];
-    if on_github.iter().any(|start| source.to_lowercase().starts_with(start)) {
-        Forge::Github
-    } else {
-        Forge::Plain
-    }
+    let found = ask(actor, |all, org| Ok(all.kind_at(org, source))).await;
+    found.map_err(|failure| failure.hint("Provide that here too, or name the kind of forge with --forge."))
 }
 
 /// Without credentials, git may still get in as the worker's user.

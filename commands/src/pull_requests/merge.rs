@@ -86,7 +86,7 @@ async fn ask(caller: &Caller, site: &Site, known: Option<PullRequest>, request: 
     let inspect = async {
         if anyway { Ok(None) } else { site.git(base_branch, Inspect { fetch: true }).await.map(Some) }
     };
-    let (pull, checkout) = tokio::join!(site.discover(), inspect);
+    let (pull, checkout) = tokio::join!(site.discover(depth(anyway)), inspect);
     let pull = pull?.ok_or(Refusal::NotOpened)?;
     if pull.state == State::Merged && pull.head == reviewed {
         return Ok(());
@@ -104,6 +104,10 @@ async fn ask(caller: &Caller, site: &Site, known: Option<PullRequest>, request: 
             Ok(())
         })
         .await
+}
+
+fn depth(anyway: bool) -> Depth {
+    if anyway { Depth::Bare } else { Depth::Full }
 }
 
 /// The reactor's part.
@@ -125,7 +129,7 @@ pub(super) async fn carry_out(site: &Site, merging: &Merging) -> Result<()> {
 
 /// `None` if a look at the forge found it merged, and has recorded that.
 async fn attempt(site: &Site, merging: &Merging, fresh: bool) -> Result<Option<Merged>> {
-    let pull = if fresh { site.pull_request().await? } else { site.refresh(Depth::Full).await? };
+    let pull = if fresh { site.pull_request().await? } else { site.refresh(depth(merging.anyway)).await? };
     let pull = pull.ok_or(Refusal::NotOpened)?;
     if pull.state == State::Merged {
         return Ok(None);

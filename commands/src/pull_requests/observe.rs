@@ -30,12 +30,13 @@ impl Site {
                 settled => return Ok(settled),
             };
             let forge = self.forge().await?;
-            let snapshot = forge.read(known.number).await?;
-            let mut seen = Observation { snapshot, checks: None, reviews: None };
+            let deleted = || Snapshot { state: State::Closed, ..Snapshot::from(&known) };
+            let snapshot = forge.read(known.number).await?.unwrap_or_else(deleted);
+            let (mut seen, mut whole) = (Observation { snapshot, checks: None, reviews: None }, Ok(()));
             if depth == Depth::Full && seen.snapshot.state == State::Open {
-                let (checks, reviews) =
-                    tokio::try_join!(forge.checks(&seen.snapshot), forge.reviews(known.number))?;
-                (seen.checks, seen.reviews) = (Some(checks), Some(reviews));
+                // If this fails, what has been seen is recorded all the same.
+                whole = tokio::try_join!(forge.checks(&seen.snapshot), forge.reviews(known.number))
+                    .map(|(checks, reviews)| (seen.checks, seen.reviews) = (Some(checks), Some(reviews)));
             }
             let (seen, revision) = (&seen, known.revision);
             let recorded = self
@@ -60,25 +61,27 @@ impl Site {
                 })
                 .await?;
             if recorded.is_some() {
-                return Ok(recorded);
+                return whole.map(|()| recorded);
             }
         }
         Err(Failure::new(Code::Unavailable, "the pull request keeps changing").hint("Try again shortly."))
     }
 
     /// The same, and if none is open it looks for one that a person opened on the forge.
-    pub async fn discover(&self) -> Result<Option<PullRequest>> {
-        let known = self.refresh(Depth::Full).await?;
+    pub async fn discover(&self, depth: Depth) -> Result<Option<PullRequest>> {
+        let known = self.refresh(depth).await?;
         let pushed =
             self.actor.find::<Publication>(self.id).await?.and_then(|publication| publication.pushed);
-        let spent = |pull: &PullRequest| pull.state != State::Open && Some(pull.head) != pushed;
+        let spent = |pull: &PullRequest| {
+            pull.state == State::Closed || pull.state == State::Merged && Some(pull.head) != pushed
+        };
         if self.repo.policy.forge == Forge::Plain || pushed.is_none() || !known.as_ref().is_none_or(spent) {
             return Ok(known);
         }
         match self.forge().await?.find(&self.task.branch, self.base_branch()).await? {
             Some(found) if known.as_ref().is_none_or(|known| known.number < found.number) => {
                 self.adopt(found).await?;
-                self.refresh(Depth::Full).await
+                self.refresh(depth).await
             }
             _ => Ok(known),
         }

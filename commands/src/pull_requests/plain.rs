@@ -5,7 +5,7 @@ use domain::{
     Code, Digest, Failure,
     bus::RepoOrders,
     publication::Publication,
-    publish::{Land, Locate, RunChecks, Signature},
+    publish::{Land, Locate, Located, RunChecks, Signature, no_branch},
     pull_request::{
         Check, CheckState, Description, Merging, Method, PullRequest, Refusal, Review, Snapshot, State,
         numbers::{Event::PullRequestNumbered, Numbers},
@@ -49,14 +49,14 @@ impl Forge for Plain<'_> {
     }
 
     /// It is merged once its head is in the base branch, and closed while its branch is deleted.
-    async fn read(&self, _: u64) -> Result<Snapshot> {
+    async fn read(&self, _: u64) -> Result<Option<Snapshot>> {
         let known = Snapshot::from(&self.known().await?);
         let located = self.0.git(&known.description.base_branch, Locate { head: known.head }).await?;
-        Ok(match (located.landed, located.head) {
+        Ok(Some(match (located.landed, located.head) {
             (Some((head, merge_commit)), _) => Snapshot { state: State::Merged, head, merge_commit, ..known },
             (None, Some(head)) => Snapshot { state: State::Open, head, ..known },
             (None, None) => Snapshot { state: State::Closed, ..known },
-        })
+        }))
     }
 
     async fn update(&self, current: &Snapshot, text: &Description, is_draft: bool) -> Result<Snapshot> {
@@ -96,11 +96,12 @@ impl Plain<'_> {
     }
 
     async fn require_news(&self, head: domain::Sha, base_branch: &str) -> Result<()> {
-        match self.0.git(base_branch, Locate { head }).await?.landed {
-            Some(_) => {
+        match self.0.git(base_branch, Locate { head }).await? {
+            Located { has_base: false, .. } => Err(no_branch(base_branch)),
+            Located { landed: Some(_), .. } => {
                 Err(Failure::new(Code::ForgeRefused, format!("{base_branch} has all of this task's commits")))
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 }

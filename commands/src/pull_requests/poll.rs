@@ -65,6 +65,11 @@ impl Reactor for Delivered {
         Ok(vec![])
     }
 
+    /// No sweep would find a delivery that came during another gateway's look.
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
     async fn react(&self, actor: &Actor, subject: &str) -> Result<()> {
         look(&actor.app.actor(actor.org, Via::Webhook), subject.parse()?).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -137,6 +142,7 @@ async fn look(actor: &Actor, id: TaskId) {
         let worthwhile = match site.repo.policy.forge {
             _ if site.repo.removed => false,
             Forge::Plain => !site.task.archived,
+            _ if actor.metadata.via == Via::Webhook => true,
             forge => connect::hosted(actor, forge, &site.repo.settings.source).await?.has_requests_to_spare(),
         };
         if worthwhile { site.refresh(Depth::Full).await.map(drop) } else { Ok(()) }

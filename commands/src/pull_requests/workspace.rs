@@ -147,7 +147,7 @@ pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
         site.task.checkout()?;
         patiently(site.git(base_branch, Inspect { fetch })).await
     };
-    let (mut git, seen) = tokio::join!(inspect(true), patiently(site.discover()));
+    let (mut git, seen) = tokio::join!(inspect(true), patiently(site.discover(super::observe::Depth::Full)));
     let mut warnings = vec![];
     if let Err(failure) = &git
         && !matches!(failure.code, Code::WorkerOffline | Code::WorktreeArchived | Code::CheckoutNotReady)
@@ -157,7 +157,11 @@ pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
         git = inspect(false).await;
     }
     let git = git.map_err(|failure| warnings.push(failure)).ok();
-    let pull = seen.map_err(|failure| warnings.push(failure)).unwrap_or(known);
+    let pull = match seen.map_err(|failure| warnings.push(failure)) {
+        Ok(pull) => pull,
+        // A look that fails may have recorded a part.
+        Err(()) => site.pull_request().await?,
+    };
     let latest = candidate.filter(|it| prepared.is_some_and(|prepared| prepared.id == it.order.preparation));
     warnings.extend(latest.and_then(|candidate| candidate.result?.err()));
     warnings.dedup();

@@ -13,12 +13,15 @@ use super::{
     github::{App, Github},
     http::{Api, Endpoint},
     webhook,
+    wire::Pull,
 };
 use crate::{
     Secret,
     http::{address, is_http},
     settings::serves,
 };
+
+const GITHUB: &str = "github.com";
 
 #[derive(Default)]
 pub struct Connections(Vec<Arc<Connection>>);
@@ -65,6 +68,17 @@ impl Connections {
                     )
             },
         )
+    }
+
+    /// The kind of forge that holds a source: a connection's, GitHub for github.com, and otherwise `plain`.
+    pub fn kind_at(&self, org: [&str; 2], source: &str) -> repo::Forge {
+        match self.of(org).find(|entry| entry.locate(source).is_some()) {
+            Some(entry) => entry.kind,
+            None if remote_url(source).is_some_and(|url| url.host_str() == Some(GITHUB)) => {
+                repo::Forge::Github
+            }
+            None => repo::Forge::Plain,
+        }
     }
 
     /// The kind and address of each of the organisation's connections, and whether it takes webhooks.
@@ -124,14 +138,12 @@ impl Connection {
     }
 
     fn locate(self: &Arc<Self>, source: &str) -> Option<Hosted> {
-        // `git@host:owner/name` is short for an SSH address.
-        let long = (!source.contains("://")).then(|| format!("ssh://{}", source.replacen(':', "/", 1)));
-        let url = Url::parse(long.as_deref().unwrap_or(source)).ok()?;
+        let url = remote_url(source)?;
         let over_http = is_http(&url);
         let path = if over_http {
             url.path().strip_prefix(self.url.path()).filter(|_| url.origin() == self.url.origin())?
         } else {
-            let same_host = url.host_str()?.eq_ignore_ascii_case(self.url.host_str()?);
+            let same_host = url.host_str() == self.url.host_str();
             Some(url.path()).filter(|_| url.scheme() == "ssh" && same_host)?
         };
         let (owner, name) = path.trim_matches('/').split_once('/')?;
@@ -145,6 +157,25 @@ impl Connection {
             over_http,
         })
     }
+}
+
+pub fn is_remote(source: &str) -> bool {
+    remote_url(source).is_some()
+}
+
+/// With its host in lower case, and github.com under that name.
+fn remote_url(source: &str) -> Option<Url> {
+    let mut url = match source.split_once(':')? {
+        (before, _) if before.contains('/') => return None,
+        (_, after) if after.starts_with("//") => Url::parse(source),
+        // `git@host:owner/name` is short for an SSH address.
+        (host, path) => Url::parse(&format!("ssh://{host}/{path}")),
+    }
+    .ok()?;
+    let host = url.host_str()?.to_lowercase();
+    let is_github = ["www.", "ssh."].iter().any(|alias| host.strip_prefix(alias) == Some(GITHUB));
+    url.set_host(Some(if is_github { GITHUB } else { &host })).ok()?;
+    Some(url)
 }
 
 impl Hosted {
@@ -177,6 +208,16 @@ impl Hosted {
     pub(super) async fn at(&self, path: &[&str]) -> Result<Endpoint<'_>, Failure> {
         let path = [&["repos", &self.owner, &self.name], path].concat();
         Ok(self.connection.api.at(&path, self.token().await?))
+    }
+
+    /// `None` if it has been deleted.
+    pub(super) async fn pull(&self, number: u64) -> Result<Option<Pull>, Failure> {
+        let found = self.at(&["pulls", &number.to_string()]).await?.get().await?.found()?;
+        if found.is_none() {
+            // A forge says the same of a repository that the credentials may no longer see.
+            self.at(&["pulls"]).await?.get().await?.json::<Vec<Pull>>()?;
+        }
+        Ok(found)
     }
 
     pub(super) async fn token(&self) -> Result<Secret, Failure> {
@@ -227,6 +268,23 @@ mod tests {
         ] {
             assert!(found("acme", source).is_none(), "{source}");
         }
+    }
+
+    #[test]
+    fn github_is_known_under_each_of_its_addresses_even_without_credentials() {
+        let (org, connected) =
+            (["org_1", "default"], connections(json!({"kind": "github", "token": "t"})).unwrap());
+        for source in [
+            "https://alice@GitHub.com/o/r",
+            "https://www.github.com/o/r.git",
+            "git@GITHUB.COM:o/r",
+            "ssh://git@ssh.github.com:443/o/r",
+        ] {
+            assert_eq!(Connections::default().kind_at(org, source), repo::Forge::Github, "{source}");
+            assert!(connected.hosted(org, repo::Forge::Github, source).is_ok(), "{source}");
+        }
+        assert_eq!(connected.kind_at(org, "https://github.com.example.net/o/r"), repo::Forge::Plain);
+        assert_eq!(["shop", "/srv/a:b", "./github.com:o/r", "file:///srv/shop"].map(is_remote), [false; 4]);
     }
 
     #[test]

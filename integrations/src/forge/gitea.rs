@@ -36,7 +36,12 @@ impl Forge for Gitea {
     async fn find(&self, branch: &str, base_branch: &str) -> Result<Option<Snapshot>, Failure> {
         let path = [vec!["pulls", base_branch], branch.split('/').collect()].concat();
         let found = self.0.at(&path).await?.get().await?.found::<Pull>()?.filter(|pull| pull.is_from(branch));
-        let Some(first) = found else { return Ok(None) };
+        let Some(first) = found else {
+            // A person may have just opened one against another base.
+            let latest = self.0.at(&["pulls"]).await?.query(&[("state", "open"), ("sort", "recentupdate")]);
+            let latest: Vec<Pull> = latest.get().await?.found()?.unwrap_or_default();
+            return Ok(latest.into_iter().find(|pull| pull.is_from(branch)).map(snapshot));
+        };
         if first.is_open() {
             return Ok(Some(snapshot(first)));
         }
@@ -55,8 +60,8 @@ impl Forge for Gitea {
         self.0.at(&["pulls"]).await?.send(Method::POST, new).await?.json().map(snapshot)
     }
 
-    async fn read(&self, number: u64) -> Result<Snapshot, Failure> {
-        self.pull(number).await.map(snapshot)
+    async fn read(&self, number: u64) -> Result<Option<Snapshot>, Failure> {
+        Ok(self.0.pull(number).await?.map(snapshot))
     }
 
     async fn update(
@@ -101,7 +106,9 @@ impl Forge for Gitea {
                 .await?;
             let reason = reply.reason().to_lowercase();
             let code = match reply.status {
-                StatusCode::OK => return Ok(Merged::Done(self.read(pull.number).await?.merge_commit)),
+                StatusCode::OK => {
+                    return Ok(Merged::Done(self.read(pull.number).await?.and_then(|now| now.merge_commit)));
+                }
                 // It says so of a conflict too, and its API does not tell the two apart.
                 StatusCode::METHOD_NOT_ALLOWED if reason.contains("try again later") => {
                     if started.elapsed() < TESTING {
@@ -117,12 +124,6 @@ impl Forge for Gitea {
             };
             return Err(Failure { code, ..reply.refusal() });
         }
-    }
-}
-
-impl Gitea {
-    async fn pull(&self, number: u64) -> Result<Pull, Failure> {
-        self.0.at(&["pulls", &number.to_string()]).await?.get().await?.json()
     }
 }
 

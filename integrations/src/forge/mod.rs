@@ -14,7 +14,7 @@ use domain::{
     pull_request::{Check, Description, Merging, Review, Snapshot},
 };
 
-pub use connections::{Connections, Hosted};
+pub use connections::{Connections, Hosted, is_remote};
 pub use settings::Settings;
 pub use webhook::{Notice, Subject};
 
@@ -28,7 +28,8 @@ pub trait Forge: Send + Sync {
 
     async fn open(&self, branch: &str, text: &Description, is_draft: bool) -> Result<Snapshot, Failure>;
 
-    async fn read(&self, number: u64) -> Result<Snapshot, Failure>;
+    /// `None` if it has been deleted.
+    async fn read(&self, number: u64) -> Result<Option<Snapshot>, Failure>;
 
     async fn update(
         &self,

@@ -56,6 +56,43 @@ async fn an_app_works_with_check_runs_rulesets_and_a_merge_queue() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_workflow_that_has_no_job_yet_or_could_not_start_holds_the_merge_back() {
+    let desk = Desk::github().await.unwrap();
+    let (hub, (work, head)) = (hub(&desk), desk.opened("echo work > work.txt").await);
+    desk.report(&head, "lint", "success").await;
+    let workflows = |states: &[&str]| {
+        let all = states.iter().map(|state| ["github-actions", state]).chain([["idle-app", "pending"]]);
+        hub.world().suites = all.map(|[app, state]| [&*head, app, state].map(Into::into)).collect();
+    };
+    for (states, code) in [
+        (["pending", "success"], "checks_pending"),
+        (["startup_failure", "success"], "checks_failing"),
+        (["success", "cancelled"], "checks_failing"),
+    ] {
+        workflows(&states);
+        assert_has(&work.cannot_merge(&head, code).await, "GitHub Actions");
+    }
+    workflows(&["cancelled", "success"]);
+    hub.world().merge_queue = true;
+    assert_eq!(work.call("merge_pull_request", json!({ "expectedHeadSha": head })).await["state"], "queued");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn where_checks_cannot_be_read_the_rest_is_current_and_only_a_person_can_merge() {
+    let desk = Desk::github().await.unwrap();
+    desk.set(&["--no-checks"]).await;
+    let (hub, (work, head)) = (hub(&desk), desk.opened("echo work > work.txt").await);
+    hub.world().checks_forbidden = true;
+    hub.world().pull(1).title = "Theirs".into();
+    let seen = work.call("pr_workspace", json!({})).await;
+    assert_eq!(seen["pullRequest"]["title"], "Theirs");
+    assert_has(&seen["warnings"].to_string(), "a classic token");
+    work.cannot_merge(&head, "forge_not_connected").await;
+    let anyway = ["task", "merge", &work.task.id, "--anyway", "--head", &head];
+    assert_eq!(desk.shop.rivetd.json(&anyway).await["merged"], true);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn half_an_update_and_a_rate_limit_are_reported_and_can_be_retried() {
     let desk = Desk::github().await.unwrap();
     let (hub, mut work) = (hub(&desk), desk.drafted("echo work > work.txt").await);
@@ -146,6 +183,11 @@ async fn credentials_serve_only_their_own_organisation() {
     rivetd.stop();
     rivetd.configure("[[forges]]\nkind = 'github'\ntoken = { env = 'NOT_SET' }");
     assert_has(&rivetd.fails(&["serve", "--listen", "127.0.0.1:0"]).await, "$NOT_SET is not set");
+    let unknown_forge = rivetd.fails(&["--org", "rival", "repo", "add", &source]).await;
+    assert!(
+        unknown_forge.contains("$NOT_SET is not set") && unknown_forge.contains("--forge"),
+        "{unknown_forge}"
+    );
 }
 
 #[test]

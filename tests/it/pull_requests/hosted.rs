@@ -157,3 +157,23 @@ async fn what_people_do_on_the_forge_reaches_the_log(mut desk: Desk) {
     let merged = desk.events("pull", &work).await.pop().unwrap();
     assert_eq!([&merged["type"], &merged["metadata"]["user"]], [&json!("PullRequestMerged"), &Value::Null]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_pull_request_that_is_deleted_or_replaced_by_hand_does_not_hold_its_task() {
+    let Some(desk) = Desk::gitea().await else { return };
+    let (Host::Gitea(gitea), (mut work, _)) = (&desk.host, desk.opened("echo work > work.txt").await) else {
+        unreachable!()
+    };
+    gitea.call("DELETE", "issues/1", Value::Null).await;
+    assert_eq!(work.workspace().await["pullRequest"]["state"], "closed");
+
+    gitea.call("POST", "branches", json!({ "new_branch_name": "develop" })).await;
+    gitea
+        .call("POST", "pulls", json!({ "head": work.task.branch, "base": "develop", "title": "Theirs" }))
+        .await;
+    assert_eq!(work.workspace().await["pullRequest"]["title"], "Theirs");
+
+    gitea.call("DELETE", "issues/2", Value::Null).await;
+    work.prepare(json!({})).await;
+    assert_eq!(work.call("run_pr_action", work.action("create")).await["pullRequest"]["number"], 3);
+}

@@ -192,3 +192,22 @@ async fn only_a_person_can_merge_anyway_and_still_names_the_head() {
         desk.tip("main")
     );
 }
+
+#[tokio::test]
+async fn a_pull_request_whose_base_was_deleted_can_be_given_another() {
+    let desk = Desk::local(&["--no-checks"]).await;
+    desk.shop.checkout.git(&["branch", "feature"]);
+    let mut work = desk.work("echo work > work.txt").await;
+    work.prepare(json!({ "baseBranch": "feature" })).await;
+    work.save(json!({ "title": "Work", "baseBranch": "feature" })).await;
+    let head = work.act("create").await;
+    desk.shop.checkout.git(&["branch", "-qD", "feature"]);
+    assert_has(&work.cannot_merge(&head, "invalid_argument").await, "no branch \"feature\"");
+
+    let revision = work.pull().await["metadataRevision"].take();
+    work.save(json!({ "baseBranch": "mian" })).await;
+    assert_has(&work.refused("update_pr", work.update(&revision), "invalid_argument").await, "mian");
+    work.save(json!({ "baseBranch": "main" })).await;
+    work.call("update_pr", work.update(&revision)).await;
+    assert_eq!(work.merge(&head, "merge").await, desk.tip("main"));
+}

@@ -14,8 +14,8 @@ use tokio::sync::Mutex;
 
 use crate::{Secret, forge::http::Api};
 
-/// A token is renewed this long before it ends, so that it outlasts the push that it is fetched for.
-const MARGIN: TimeDelta = TimeDelta::minutes(10);
+/// A token lasts an hour, but one from before the App was installed anew or granted more should not be used so long.
+const REUSE: TimeDelta = TimeDelta::minutes(5);
 
 pub struct App {
     id: u64,
@@ -27,7 +27,8 @@ pub struct App {
 #[derive(Clone, Deserialize)]
 struct Token {
     token: Secret,
-    expires_at: DateTime<Utc>,
+    #[serde(skip, default = "Utc::now")]
+    made: DateTime<Utc>,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +53,7 @@ impl App {
     pub async fn token(&self, api: &Api, owner: &str, name: &str) -> Result<Secret, Failure> {
         let repository = format!("{owner}/{name}");
         let mut tokens = self.tokens.lock().await;
-        if let Some(kept) = tokens.get(&repository).filter(|kept| kept.expires_at - MARGIN > Utc::now()) {
+        if let Some(kept) = tokens.get(&repository).filter(|kept| (Utc::now() - kept.made).abs() < REUSE) {
             return Ok(kept.token.clone());
         }
         let jwt = self.jwt()?;

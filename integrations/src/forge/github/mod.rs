@@ -1,6 +1,7 @@
 //! GitHub, and GitHub Enterprise Server.
 
 mod app;
+mod checks;
 
 use std::time::Duration;
 
@@ -18,23 +19,10 @@ pub(super) use app::App;
 use super::{
     Forge, Hosted, Merged,
     http::{Endpoint, Reply},
-    wire::{self, CombinedStatus, Pull},
+    wire::{self, Pull},
 };
 
 pub(super) struct Github(pub Hosted);
-
-#[derive(Deserialize)]
-struct CheckRuns {
-    check_runs: Vec<CheckRun>,
-}
-
-#[derive(Deserialize)]
-struct CheckRun {
-    name: String,
-    status: String,
-    conclusion: Option<String>,
-    html_url: Option<String>,
-}
 
 #[derive(Deserialize)]
 struct Rule {
@@ -67,8 +55,8 @@ impl Forge for Github {
         self.0.at(&["pulls"]).await?.send(Method::POST, new).await?.json().map(Pull::snapshot)
     }
 
-    async fn read(&self, number: u64) -> Result<Snapshot, Failure> {
-        self.pull(number).await.map(Pull::snapshot)
+    async fn read(&self, number: u64) -> Result<Option<Snapshot>, Failure> {
+        Ok(self.0.pull(number).await?.map(Pull::snapshot))
     }
 
     async fn update(
@@ -91,26 +79,14 @@ impl Forge for Github {
         if current.is_draft != is_draft {
             self.set_draft(current.number, is_draft).await?;
         }
-        self.read(current.number).await
+        self.pull(current.number).await.map(Pull::snapshot)
     }
 
     async fn checks(&self, pull: &Snapshot) -> Result<Vec<Check>, Failure> {
-        let (head, base) = (pull.head.as_str(), &*pull.description.base_branch);
-        let statuses = self.0.at(&["commits", head, "status"]).await?;
-        let runs = self.0.at(&["commits", head, "check-runs"]).await?;
-        let (mut checks, runs, required) = tokio::try_join!(
-            statuses.all(|page| page.json().map(CombinedStatus::checks)),
-            runs.all(|page| page.json().map(|page: CheckRuns| page.check_runs)),
-            self.required(base),
+        let (mut checks, required) = tokio::try_join!(
+            self.reported(pull.head.as_str()),
+            self.required(&pull.description.base_branch)
         )?;
-        checks.extend(runs.into_iter().map(|run| {
-            let conclusion = run.conclusion.as_deref().unwrap_or_default();
-            wire::check(
-                &run.name,
-                if run.status == "completed" { conclusion } else { "pending" },
-                run.html_url,
-            )
-        }));
         wire::require(&mut checks, required, |wanted, name| wanted == name);
         Ok(checks)
     }
@@ -137,7 +113,9 @@ impl Forge for Github {
                     return Err(Failure { code: Code::MergeConflict, ..reply.refusal() });
                 }
                 let rules = self.rules(&pull.description.base_branch).await?;
-                match rules.iter().any(|rule| rule.r#type == "merge_queue") {
+                // Classic branch protection can ask for a queue too, and is not among the rules.
+                let has_queue = rules.iter().any(|rule| rule.r#type == "merge_queue");
+                match has_queue || reply.reason().contains("merge queue") {
                     true => self.enqueue(pull.number, merge.head).await,
                     false => Err(reply.refusal()),
                 }
@@ -175,19 +153,6 @@ impl Github {
             Some("RATE_LIMITED" | "RATE_LIMIT") => Err(api.pause(Duration::from_secs(60))),
             _ => Err(refusal),
         }
-    }
-
-    /// The checks that classic branch protection or a ruleset asks for.
-    async fn required(&self, base: &str) -> Result<Vec<String>, Failure> {
-        let branch = self.0.at(&["branches", base]).await?;
-        let (branch, rules) = tokio::try_join!(branch.get(), self.rules(base))?;
-        let branch: Value = branch.found()?.unwrap_or_default();
-        let classic = &branch["protection"]["required_status_checks"];
-        let classic = Some(classic).filter(|classic| classic["enforcement_level"] != "off");
-        let lists = classic.into_iter().flat_map(|classic| [&classic["contexts"], &classic["checks"]]);
-        let lists = lists.chain(rules.iter().map(|rule| &rule.parameters["required_status_checks"]));
-        let items = lists.filter_map(Value::as_array).flatten();
-        Ok(items.filter_map(|item| item.get("context").unwrap_or(item).as_str()).map(Into::into).collect())
     }
 
     async fn rules(&self, base: &str) -> Result<Vec<Rule>, Failure> {

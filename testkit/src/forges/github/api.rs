@@ -116,6 +116,14 @@ impl World {
                     shapes::combined_status(sha, all.len(), page(query, all.into_iter().map(shapes::status))),
                 )
             }
+            ("GET", ["commits", _, "check-runs" | "check-suites"]) if self.checks_forbidden => {
+                error(403, "Resource not accessible by personal access token")
+            }
+            ("GET", ["commits", sha, "check-suites"]) => {
+                let all = self.suites.iter().enumerate().filter(|(_, suite)| suite[0] == *sha);
+                let all = Vec::from_iter(all.map(|(index, suite)| shapes::check_suite(index + 1, suite)));
+                (200, json!({ "total_count": all.len(), "check_suites": page(query, all) }))
+            }
             ("GET", ["commits", sha, "check-runs"]) => {
                 let all = latest(&self.check_runs, sha);
                 (

@@ -35,9 +35,14 @@ pub struct World {
     /// The commit, the name and the state of each.
     pub statuses: Vec<[String; 3]>,
     pub check_runs: Vec<[String; 3]>,
+    /// The commit, the app and the state of each check suite.
+    pub suites: Vec<[String; 3]>,
+    /// Neither of those two can be read, as with a fine-grained token.
+    pub checks_forbidden: bool,
     /// The checks that `main` needs, by classic protection and by a ruleset.
     pub protected: Vec<String>,
     pub ruled: Vec<String>,
+    /// Asked for by a ruleset if there is one, and otherwise by classic protection.
     pub merge_queue: bool,
     /// git needs no credentials.
     pub public: bool,
@@ -77,6 +82,8 @@ impl Github {
             pulls: vec![],
             statuses: vec![],
             check_runs: vec![],
+            suites: vec![],
+            checks_forbidden: false,
             protected: vec![],
             ruled: vec![],
             merge_queue: false,

@@ -107,6 +107,21 @@ pub fn check_run([sha, name, state]: &[String; 3]) -> Value {
     )
 }
 
+pub fn check_suite(id: usize, [sha, app, state]: &[String; 3]) -> Value {
+    let (done, times) = (state != "pending", ("created_at updated_at", json!(TIME)));
+    let app = json!({
+        "id": 1, "node_id": "A_1", "slug": app, "name": app, "owner": user("owner"), "description": null,
+        "external_url": URL, "html_url": URL, "permissions": {}, "events": [],
+    });
+    let commit = json!({ "id": sha, "tree_id": sha, "message": "", "timestamp": TIME, "author": null, "committer": null });
+    let suite = json!({
+        "id": id, "node_id": "CS_1", "head_sha": sha, "head_commit": commit, "repository": repository(),
+        "status": if done { "completed" } else { "queued" }, "conclusion": done.then_some(state),
+        "app": with(app, std::slice::from_ref(&times)), "latest_check_runs_count": 0, "check_runs_url": URL,
+    });
+    with(suite, &[("head_branch url before after pull_requests", Value::Null), times])
+}
+
 pub fn review([reviewer, state, body]: &[String; 3]) -> Value {
     json!({
         "id": 1, "node_id": "PRR_1", "user": user(reviewer), "state": state, "body": body, "commit_id": null,
@@ -134,7 +149,8 @@ pub fn rules(world: &World) -> Vec<Value> {
         json!({ "required_status_checks": checks, "strict_required_status_checks_policy": false });
     let checks = (!world.ruled.is_empty())
         .then(|| json!({ "type": "required_status_checks", "parameters": parameters }));
-    checks.into_iter().chain(world.merge_queue.then(|| json!({ "type": "merge_queue" }))).collect()
+    let queue = (world.merge_queue && checks.is_some()).then(|| json!({ "type": "merge_queue" }));
+    checks.into_iter().chain(queue).collect()
 }
 
 pub fn installation() -> Value {
