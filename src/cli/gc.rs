@@ -13,7 +13,7 @@ use crate::context::Context;
 #[command(after_help = "Example:\n  rivetd gc --older-than 14d")]
 pub struct Args {
     /// Only tasks that have not changed for this long
-    #[arg(long, value_name = "PERIOD", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "PERIOD", value_parser = history::period)]
     older_than: Option<Duration>,
     /// Also those with a nested repository or an unfinished git operation, which are then lost
     #[arg(long)]

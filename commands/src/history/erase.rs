@@ -1,6 +1,6 @@
 //! Erasing tasks' free text, on request or when their retention ends.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use async_trait::async_trait;
 use chrono::TimeDelta;
@@ -279,9 +279,7 @@ impl Reactor for Expiry {
 }
 
 fn period<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<TimeDelta>, D::Error> {
-    const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
-    let period = humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase()).ok();
-    let period = period.filter(|period| !period.is_zero() && *period <= CENTURY);
-    let refusal = || serde::de::Error::custom("expected a period of up to 100 years, such as \"90 days\"");
-    period.and_then(|period| TimeDelta::from_std(period).ok()).map(Some).ok_or_else(refusal)
+    let period = super::period(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
+    let period = TimeDelta::from_std(period).ok().filter(|period| !period.is_zero());
+    period.map(Some).ok_or_else(|| serde::de::Error::custom("expected a period that is longer than none"))
 }

@@ -23,7 +23,7 @@ pub(crate) use gc::bring_back;
 pub use gc::{Collected, Gc, Kept, gc};
 pub(crate) use hold::is_held;
 pub use hold::{held, hold_all, hold_unfinished, resume};
-pub use moment::{Moment, day, time};
+pub use moment::{Moment, day, period, time};
 pub use projections::stats::Dimension;
 pub use search::{Hit, Hits, SearchQuery, search};
 pub use stats::{Figures, Group, Stats, StatsQuery, stats};

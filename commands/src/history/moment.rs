@@ -1,5 +1,7 @@
 //! Points in the log and in time, as people write them.
 
+use std::time::Duration;
+
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Utc};
 use domain::{Failure, Time};
 
@@ -31,7 +33,7 @@ pub fn time(text: &str, zone: &impl TimeZone, end: bool) -> Result<Time> {
         Some(zone.from_local_datetime(&local).earliest()?.to_utc())
     };
     let ago = || {
-        let span = humantime::parse_duration(text.to_lowercase().trim_end_matches("ago")).ok()?;
+        let span = humantime::parse_duration(units(text).trim_end_matches("ago")).ok()?;
         crate::now().checked_sub_signed(TimeDelta::from_std(span).ok()?)
     };
     let time = upper.parse().ok().or_else(local).or_else(ago);
@@ -39,6 +41,24 @@ pub fn time(text: &str, zone: &impl TimeZone, end: bool) -> Result<Time> {
         let shown = &text[..text.floor_char_boundary(80)];
         Failure::invalid(format!("{shown:?} is not a time such as 2027-01-31T14:05:00Z, 2027-01-31 or 2h"))
     })
+}
+
+/// How old something must be to be deleted. Someone who writes `6m` may mean months, so that is refused.
+pub fn period(text: &str) -> Result<Duration> {
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+    let text = units(text.trim());
+    if text.split(|char: char| !char.is_alphabetic()).any(|unit| unit == "m") {
+        return Err(Failure::invalid("`m` could be minutes or months: write min or months"));
+    }
+    let period = humantime::parse_duration(&text).ok().filter(|period| *period <= CENTURY);
+    period.ok_or_else(|| Failure::invalid("expected a period of up to 100 years, such as \"90 days\""))
+}
+
+/// In lower case, but for `M`, which is months where `m` is minutes.
+fn units(text: &str) -> String {
+    let parts = text.split_inclusive(|char: char| !char.is_alphabetic());
+    let is_months = |part: &str| part.trim_end_matches(|char: char| !char.is_alphabetic()) == "M";
+    parts.map(|part| if is_months(part) { part.into() } else { part.to_lowercase() }).collect()
 }
 
 /// The day, in UTC, of a date or of anything else that [`time`] reads.
@@ -49,6 +69,15 @@ pub fn day(text: &str) -> Result<NaiveDate> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn months_are_never_taken_for_minutes() {
+        let days = |text| period(text).map(|period| period.as_secs() / 86_400).ok();
+        let periods = ["6M", " 6 MONTHS\r\n", "1M2D", "90 Days", "6 MIN", "6m", "1h 30m", "101y"];
+        assert_eq!(periods.map(days), [Some(182), Some(182), Some(32), Some(90), Some(0), None, None, None]);
+        let days_ago = |text| (time(text, &Utc, false).unwrap() - crate::now()).num_days();
+        assert_eq!(["1M AGO", "30m"].map(days_ago), [-30, 0]);
+    }
 
     #[test]
     fn times_are_read_as_people_write_them() {
