@@ -148,6 +148,9 @@ async fn services(context: &Context, found: &mut Findings) {
         Ok(_) => found.ok("data", &data),
         Err(_) => found.ok("data", format!("{data} will be created")),
     }
+    if let Err(reason) = integrations::linear::Connections::new(&context.config.linear).check() {
+        found.lacks(State::Failed, "linear", reason, "Check [[linear]].");
+    }
     if context.config.nats.url.is_some() {
         let token = std::env::var("RIVETD_WORKER_TOKEN").ok().and_then(|token| token.parse().ok());
         match bus::Nats::connect(&context.config.nats, token.as_ref()).await {

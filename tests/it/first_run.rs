@@ -26,6 +26,8 @@ async fn doctor_names_what_is_wrong_and_how_to_fix_it() {
     let (status, repo) = doctor(&rivetd, "repo shop").await;
     assert_eq!(json!([status, repo["state"]]), json!([1, "failed"]));
 
+    rivetd.configure("[[linear]]\napi_key = { env = 'NOT_SET' }");
+    assert_eq!(doctor(&rivetd, "linear").await.1["state"], "failed");
     rivetd.configure("providers.shell.command = ['/nonexistent/agent']");
     assert_eq!(doctor(&rivetd, "agents").await.1["state"], "failed");
     rivetd.env.insert("PATH".into(), "/nonexistent".into());
