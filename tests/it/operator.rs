@@ -194,3 +194,15 @@ async fn a_variable_that_is_empty_counts_as_not_set() {
     rivetd.start().await;
     assert_eq!(["chosen.db", "rivetd.db"].map(|name| rivetd.data().join(name).exists()), [true, false]);
 }
+
+#[tokio::test]
+async fn no_two_repositories_share_a_name() {
+    let rivetd = Rivetd::default();
+    let [first, second] = ["acme/api", "partner/api"].map(|path| Checkout::new(rivetd.root().join(path)));
+    assert_eq!(rivetd.json(&["repo", "add", first.source()]).await["name"], "api");
+    assert_eq!(rivetd.json(&["repo", "add", second.source()]).await["name"], "partner/api");
+    assert!(
+        rivetd.fails(&["repo", "set", "partner/api", "--name", "API"]).await.contains("another repository")
+    );
+    assert_eq!(rivetd.json(&["repo", "set", "api", "--no-checks"]).await["name"], "api");
+}

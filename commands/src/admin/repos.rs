@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::{amend_roll, pick};
+use super::{amend_roll, pick, same};
 use crate::{Actor, Caller, OrFail, Result, fit, input, mint, pull_requests};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -117,7 +117,30 @@ pub async fn resolve_removed(caller: &Caller, wanted: &str) -> Result<RepoId> {
 }
 
 pub async fn with_source(caller: &Caller, source: &str) -> Result<Option<(RepoId, Repo)>> {
-    Ok(usable(caller).await?.into_iter().find(|(_, repo)| repo.settings.source == source))
+    // A forge serves a repository under any letter case, with or without `.git`.
+    let plain = |source: &str| match source.contains("://") {
+        true => source.to_lowercase().trim_end_matches('/').trim_end_matches(".git").to_owned(),
+        false => source.to_owned(),
+    };
+    Ok(usable(caller).await?.into_iter().find(|(_, repo)| plain(&repo.settings.source) == plain(source)))
+}
+
+/// People and Linear's mapping choose a repository by its name. A second `api` becomes `partner/api`.
+async fn with_own_name(caller: &Caller, id: RepoId, mut settings: Settings) -> Result<Settings> {
+    let others = usable(caller).await?;
+    let is_taken =
+        |name: &str| others.iter().any(|(other, repo)| *other != id && same(&repo.settings.name, name));
+    let mut parts = settings.source.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
+    if is_taken(&settings.name)
+        && let (Some(name), Some(owner)) = (parts.next().filter(|name| *name == settings.name), parts.next())
+    {
+        settings.name = format!("{owner}/{name}");
+    }
+    if is_taken(&settings.name) {
+        let failure = Failure::invalid(format!("another repository is called {}", settings.name));
+        return Err(failure.hint("Give this one another with --name."));
+    }
+    Ok(settings)
 }
 
 pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<RepoView> {
@@ -130,7 +153,10 @@ pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<
                 return Err(failure.hint("Change its settings with `rivetd repo set`."));
             }
             let mut repo = tx.create::<Repo>(id);
-            repo.emit([Event::RepositoryAdded { policy, text: settings.clone() }]);
+            repo.emit([Event::RepositoryAdded {
+                policy,
+                text: with_own_name(caller, id, settings.clone()).await?,
+            }]);
             Ok(RepoView::new(caller, id, repo.into_state()?).await)
         })
         .await
@@ -157,12 +183,19 @@ pub async fn configure(
     id: RepoId,
     change: impl Fn(&mut Policy, &mut Settings),
 ) -> Result<RepoView> {
-    amend(caller, id, |repo| {
+    caller.require_owner()?;
+    caller.repo(id).await?;
+    let change = &change;
+    let decide = |tx: crate::Tx| async move {
+        let mut stream = tx.load::<Repo>(id).await?;
+        let repo = stream.get()?;
         let (mut policy, mut settings) = (repo.policy, repo.settings.clone());
         change(&mut policy, &mut settings);
-        Ok(repo.configure(policy, checked(caller, &repo.settings, settings)?))
-    })
-    .await
+        let settings = with_own_name(caller, id, checked(caller, &repo.settings, settings)?).await?;
+        stream.emit(repo.configure(policy, settings));
+        stream.into_state()
+    };
+    Ok(RepoView::new(caller, id, caller.transact(decide).await?).await)
 }
 
 pub async fn set_access(caller: &Caller, id: RepoId, user: UserId, granted: bool) -> Result<RepoView> {
