@@ -2,7 +2,7 @@
 // Every page also works without it.
 
 /** @typedef {{worktreeId: string, title: string, status: string}} Waiting */
-/** @typedef {{tasks: string[], listed: boolean, all: boolean, waiting?: Waiting[]}} Changed */
+/** @typedef {{tasks: string[], states: string[], listed: boolean, all: boolean, waiting?: Waiting[]}} Changed */
 
 /** @type {(html: string) => Document} */
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
@@ -51,12 +51,13 @@ function update(fresh, from) {
 }
 
 /**
- * Keeps what is unfolded and where the focus is.
+ * Keeps what is unfolded, where the focus is, and why a form was refused.
  * @type {(old: HTMLElement, now: HTMLElement) => void}
  */
 function replace(old, now) {
   const unfolded = all("details", old).map((details) => details.hasAttribute("open"));
   all("details", now).forEach((details, index) => details.toggleAttribute("open", unfolded[index] ?? false));
+  all("form > .failure", old).forEach((refusal) => all("form", now)[0]?.append(refusal.cloneNode(true)));
   if (old.isEqualNode(now) || old.querySelector("form[aria-busy]")) return;
   const focused = old.contains(document.activeElement) ? document.activeElement?.getAttribute("href") : null;
   old.replaceWith(now);
@@ -66,7 +67,9 @@ function replace(old, now) {
 /** @type {(changed: Changed) => void} */
 function onChange(changed) {
   const live = all("[data-live]")[0]?.dataset.live;
-  if (live && (changed.all || (live === "list" ? changed.listed : changed.tasks.includes(live)))) void refresh();
+  // That page asks the forge, which is too much for every word of an answer.
+  const tasks = document.getElementById("pull") ? changed.states : changed.tasks;
+  if (live && (changed.all || (live === "list" ? changed.listed : tasks.includes(live)))) void refresh();
   const count = document.getElementById("waiting");
   if (changed.waiting && count) {
     count.textContent = String(changed.waiting.length);
@@ -109,7 +112,7 @@ function listen() {
   if (!navigator.locks) return void connect();
   void navigator.locks.request("live", { ifAvailable: true }, (lock) => {
     if (lock) return connect();
-    onChange({ tasks: [], listed: true, all: true });
+    onChange({ tasks: [], states: [], listed: true, all: true });
     void navigator.locks.request("live", connect);
     return undefined;
   });
@@ -127,15 +130,25 @@ async function send(form, button) {
   } else if (!response.redirected) {
     all("main")[0].replaceWith(all("main", fresh)[0]);
     window.scrollTo(0, 0);
-  } else if (response.url !== location.origin + location.pathname || !all("#entries[data-follow]").length) {
+  } else if (response.url !== location.origin + location.pathname || !staysOpen(form)) {
     location.assign(response.url);
   } else {
-    // The conversation stays as it is, with whatever is typed in its other forms.
+    // The page stays as it is, with whatever is typed in its other forms.
     all("textarea", form).forEach((area) => (/** @type {HTMLTextAreaElement} */ (area).value = ""));
     all("[name=request]", form).forEach((input) => input.setAttribute("value", crypto.getRandomValues(new Uint32Array(4)).join("-")));
     form.removeAttribute("aria-busy");
     await refresh();
   }
+}
+
+/**
+ * Whether the live regions show what came of a form, and loading the page again could lose text.
+ * @type {(form: HTMLFormElement) => boolean}
+ */
+function staysOpen(form) {
+  const fields = /** @type {HTMLInputElement[]} */ (all("textarea, input:not([type])"));
+  const unsaved = all("[data-unsaved]").length > 0 || fields.some((field) => field.value !== field.defaultValue);
+  return all("#entries[data-follow]").length > 0 || (unsaved && form.closest("[data-region]") !== null);
 }
 
 /** @type {(text: string) => HTMLElement} */
@@ -145,7 +158,8 @@ function failure(text) {
 
 document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
-  if (form.method !== "post") return;
+  // A field called `method` would stand in for the property.
+  if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
   const question = event.submitter?.dataset.confirm;
   if (form.hasAttribute("aria-busy") || (question && !confirm(question))) return;

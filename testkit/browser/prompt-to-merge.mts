@@ -51,6 +51,17 @@ await signedIn(async (page) => {
   await page.getByLabel("Title").fill("Add a greeting");
   await press("Open a pull request");
   await page.locator("#pull .badge", { hasText: "Success" }).waitFor();
+
+  // An unsaved description outlasts the branch's buttons.
+  await page.getByLabel("Description").fill("Half written");
+  const request = await page.locator("#branch [name=request]").inputValue();
+  await press("Sync with the base");
+  await page.locator(`#branch form:not([aria-busy]) [name=request]:not([value="${request}"])`).waitFor({ state: "attached" });
+  assert.equal(await page.getByLabel("Description").inputValue(), "Half written");
+
+  await page.evaluate(() => void (window.confirm = (question) => !(document.title = question ?? "")));
+  await press("Merge anyway");
+  assert.match(await page.title(), /without passing checks/);
   await press("Merge");
   // The live page can say so before the form has its answer, which then loads the page again.
   await page.getByRole("button", { name: "Merge", exact: true }).waitFor({ state: "detached" });

@@ -33,6 +33,9 @@ pub struct Workspace {
     /// The action that has not ended yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub running_action: Option<String>,
+    /// Why the last action failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_action_error: Option<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<PullRequestView>,
     /// Those of the pull request's head, the worst first.
@@ -135,7 +138,7 @@ pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
         caller.find::<Candidate>(id),
         site.pull_request()
     )?;
-    let Publication { preparations, running, .. } = publication.unwrap_or_default();
+    let Publication { preparations, running, last, .. } = publication.unwrap_or_default();
     let open =
         known.as_ref().filter(|pull| pull.state == State::Open).map(|pull| &*pull.description.base_branch);
     let prepared = preparations.last();
@@ -182,6 +185,7 @@ pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
         draft,
         git,
         preparation_id,
+        last_action_error: last.filter(|_| running_action.is_none()).and_then(|last| last.result.err()),
         running_action,
         pull_request,
         checks,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use domain::{Aggregate, OrgId, TaskId, split_stream, task::Task};
+use domain::{Aggregate, OrgId, TaskId, split_stream, task::Task, transcript::Transcript};
 use serde::Serialize;
 use store::Notice;
 use tokio::sync::broadcast::{Receiver, error::RecvError};
@@ -18,6 +18,8 @@ pub struct Feed {
 #[derive(Default, PartialEq, Serialize)]
 pub struct Changed {
     pub tasks: BTreeSet<TaskId>,
+    /// Those of which more than the transcript changed.
+    pub states: BTreeSet<TaskId>,
     /// More than a transcript or a pull request changed, so a list of tasks may look different.
     pub listed: bool,
     /// Too much changed to keep track.
@@ -36,6 +38,9 @@ impl Feed {
                 for notice in notices.iter().filter(|notice| notice.org == self.org.as_str()) {
                     let (category, id) = split_stream(&notice.stream);
                     self.gathered.tasks.extend(id.parse::<TaskId>());
+                    self.gathered
+                        .states
+                        .extend(id.parse::<TaskId>().ok().filter(|_| category != Transcript::CATEGORY));
                     self.gathered.listed |= category == Task::CATEGORY;
                 }
             }
@@ -56,6 +61,7 @@ impl Feed {
                 changed.tasks.insert(id);
             }
         }
+        changed.states.retain(|id| changed.tasks.contains(id));
         changed.listed &= changed.all || !changed.tasks.is_empty();
         changed
     }

@@ -59,7 +59,9 @@ pub async fn show(visit: Visit) -> Result<Response> {
             (checkbox("refused", "yes", filter.refused, html! { "Refusals only" }))
             button { "Filter" }
         }
-        @if timeline.events.is_empty() {
+        @if timeline.events.is_empty() && timeline.next_cursor.is_some() {
+            (empty("None so far", html! { "Only some thousands of events are searched at a time, and an earlier one may match." }))
+        } @else if timeline.events.is_empty() {
             (empty("No event matches", html! { a href="/audit" { "Clear the filters" } " to see them all." }))
         } @else {
             (events::list(&timeline.events, None, true, |event| events::task_of(event).map(|task| format!("/tasks/{task}/history?at={}", event.position))))

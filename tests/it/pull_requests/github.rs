@@ -213,3 +213,20 @@ fn the_schemas_catch_what_github_would_not_take_or_send() {
         assert_has(&faults.join("\n"), words);
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_console_shows_what_an_update_would_replace_and_why_an_action_failed() {
+    let desk = Desk::github().await.unwrap();
+    let owner = testkit::console::Visitor::signed_in(&desk.shop.rivetd, &[]).await;
+    let (hub, (mut work, _)) = (hub(&desk), desk.opened("echo work > work.txt").await);
+    let path = format!("/tasks/{}/pull-request", work.task.id);
+    assert!(!owner.get(&path).await.html.contains("replaces what it says"));
+    hub.world().pull(1).body = "A colleague's words".into();
+    assert_eq!(owner.get(&path).await.between("Description:<pre>", "<"), "A colleague's words");
+
+    desk.colleague_pushes(&work.task.branch, &[("theirs", "1")]);
+    work.follow_up("echo more > work.txt").await;
+    work.prepare(json!({})).await;
+    work.cannot("commit-push", "push_rejected").await;
+    assert_has(&owner.get(&path).await.html, "has commits that this task lacks");
+}

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use commands::{
     Result,
-    pull_requests::{self, DraftView, Generate, MergeRequest, Prepare},
+    pull_requests::{self, DraftView, Generate, MergeRequest, Prepare, PullRequestView},
 };
 use domain::{
     Failure,
@@ -36,6 +36,30 @@ impl Wording {
             [&draft.title, &draft.body, &draft.commit_message, &draft.base_branch]
                 .map(|text| text.replace("\r\n", "\n"));
         Self { title, body, message, base, is_draft: draft.is_draft }
+    }
+
+    /// With what a pull request has in place of each field.
+    pub fn as_in(&self, pull: &PullRequestView) -> Self {
+        Self {
+            title: pull.title.clone(),
+            body: pull.body.clone().unwrap_or_default(),
+            message: self.message.clone(),
+            base: pull.base_branch.clone(),
+            is_draft: pull.is_draft,
+        }
+    }
+
+    /// The fields in which `other` differs, with their text here.
+    pub fn unlike(self, other: &Self) -> Vec<(&'static str, String)> {
+        let readiness = |is_draft| if is_draft { "Not ready" } else { "Ready" };
+        let fields = [
+            ("Title", self.title, &*other.title),
+            ("Description", self.body, &other.body),
+            ("Base branch", self.base, &other.base),
+            ("For review", readiness(self.is_draft).into(), readiness(other.is_draft)),
+        ];
+        let differing = fields.into_iter().filter(|(_, mine, theirs)| mine.trim() != theirs.trim());
+        differing.map(|(name, mine, _)| (name, mine)).collect()
     }
 
     fn typed(visit: &Visit) -> Self {

@@ -35,14 +35,19 @@ pub(super) async fn render(visit: &Visit, viewed: &Viewed, unsaved: Option<Unsav
         Some(Unsaved { wording, notice, over }) => {
             html! { (notice) (draft(wording, over, &workspace, open)) }
         }
-        None => draft(&Wording::of(&workspace.draft), &workspace.draft, &workspace, open),
+        None => {
+            let saved = Wording::of(&workspace.draft);
+            let adopted = open.filter(|_| workspace.draft.revision == 0).map(|pull| saved.as_in(pull));
+            draft(&adopted.unwrap_or(saved), &workspace.draft, &workspace, open)
+        }
     };
     let content = html! {
         .split.wide-first {
-            section { h2 { "Draft" } (visit.form(&here, "card stack", form)) }
+            section data-unsaved[unsaved.is_some()] { h2 { "Draft" } (visit.form(&here, "card stack", form)) }
             section {
                 #pull data-region {
                     @for warning in &workspace.warnings { (problem(warning)) }
+                    @if let Some(failure) = &workspace.last_action_error { (problem(failure)) }
                     @if let Some(action) = &workspace.running_action { p.working { "Running " (action) } }
                     @if let Some(pull) = &workspace.pull_request { (status(pull, &workspace, &viewed.home)) }
                 }
@@ -73,6 +78,12 @@ fn draft(
         .columns {
             (field("Base branch", html! { input name="base" value=(typed.base); }))
             (checkbox("is_draft", "yes", typed.is_draft, html! { "Not ready for review" }))
+        }
+        @if let Some(differences) = open.map(|pull| typed.as_in(pull).unlike(typed)).filter(|all| !all.is_empty()) {
+            .notice.warn.stack {
+                strong { "Updating the pull request replaces what it says now" }
+                @for (name, text) in differences { div { (name) ":" pre { (text) } } }
+            }
         }
         .actions {
             button name="do" value="save" { "Save" }
