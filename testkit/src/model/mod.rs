@@ -37,6 +37,7 @@ use steps::Move;
 pub const INPUT_TOKENS: u64 = 100;
 /// The output tokens that every reply reports.
 pub const OUTPUT_TOKENS: u64 = 10;
+const FAILURE: &str = "scripted failure";
 
 /// A running scripted model. It has a thread of its own, which ends when this is dropped.
 pub struct Model {
@@ -56,7 +57,7 @@ pub struct Request {
 #[derive(Default)]
 struct Shared {
     requests: Mutex<Vec<Request>>,
-    failures: Mutex<VecDeque<u16>>,
+    failures: Mutex<VecDeque<(u16, &'static str)>>,
     /// Played for a prompt that carries no script.
     unscripted: Vec<Step>,
     records: bool,
@@ -90,7 +91,12 @@ impl Model {
 
     /// Answers the next requests with these HTTP statuses, whatever their scripts say.
     pub fn fail_next(&self, statuses: impl IntoIterator<Item = u16>) {
-        self.shared.failures.lock().extend(statuses);
+        self.shared.failures.lock().extend(statuses.into_iter().map(|status| (status, FAILURE)));
+    }
+
+    /// The same for one request, in a real server's words.
+    pub fn refuse_next(&self, status: u16, message: &'static str) {
+        self.shared.failures.lock().push_back((status, message));
     }
 
     fn spawn(port: u16, shared: Shared) -> std::io::Result<Self> {
@@ -151,15 +157,15 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         return Json(json!({"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})).into_response();
     }
     let (Some(dialect), Ok(body)) = (Dialect::of(path), serde_json::from_slice(&body)) else {
-        return failure(404);
+        return failure(404, FAILURE);
     };
     let request = Request { path: path.to_owned(), headers, body };
-    let next = match shared.failures.lock().pop_front() {
-        Some(status) => Move::Fail(status),
-        None => steps::next_move(&request, &shared.unscripted),
+    let (next, message) = match shared.failures.lock().pop_front() {
+        Some((status, message)) => (Move::Fail(status), message),
+        None => (steps::next_move(&request, &shared.unscripted), FAILURE),
     };
     let response = match next {
-        Move::Fail(status) => failure(status),
+        Move::Fail(status) => failure(status, message),
         Move::Hang => events(Body::from_stream(
             stream::iter([Ok::<_, std::io::Error>(dialect.unfinished(&request))]).chain(stream::pending()),
         )),
@@ -180,8 +186,8 @@ fn events(body: Body) -> Response {
 }
 
 /// An error in a shape that every vendor's client reads.
-fn failure(status: u16) -> Response {
-    let error = json!({"type": "invalid_request_error", "code": status, "message": "scripted failure"});
+fn failure(status: u16, message: &str) -> Response {
+    let error = json!({"type": "invalid_request_error", "code": status, "message": message});
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     (status, [("retry-after", "0")], Json(json!({"type": "error", "error": error}))).into_response()
 }

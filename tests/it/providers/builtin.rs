@@ -141,3 +141,30 @@ async fn a_started_agent_outlives_the_turn_and_has_its_parents_rules() {
     eventually("the helper has finished", async || rig.get("finished")).await;
     assert_eq!(rig.get("forbidden"), None);
 }
+
+#[tokio::test]
+async fn refusals_that_would_hold_a_conversation_for_ever_are_got_round() {
+    let rig = rig("");
+    rig.desk.json(&["chat", "--provider", "builtin", "-p", &"filler ".repeat(10_000)]).await;
+    let sessions = std::fs::read_dir(rig.desk.path("data/agent-sessions")).unwrap().next().unwrap().unwrap();
+    let history = sessions.path().join("chat/state/history.jsonl");
+    let signed = r#""text":"ok","thinking":[{"type":"thinking","thinking":"hm","signature":"stale"}]"#;
+    std::fs::write(&history, std::fs::read_to_string(&history).unwrap().replace(r#""text":"ok""#, signed))
+        .unwrap();
+    let after = async |model: &str, status, refusal| {
+        rig.model.refuse_next(status, refusal);
+        let before = rig.model.requests().len();
+        let result = rig.desk.json(&["chat", "--provider", "builtin", "--model", model, "-p", "Go on"]).await;
+        assert_eq!(result["outcome"], "done", "{result}");
+        let requests = rig.model.requests();
+        [requests[before].clone(), requests.last().unwrap().clone()]
+    };
+
+    let requests =
+        after("anthropic:a", 400, "messages.1.content.0: Invalid `signature` in `thinking` block").await;
+    assert_eq!(requests.map(|request| request.mentions("stale")), [true, false]);
+    let requests = after("openai:b", 400, "To use function tools, set reasoning_effort to 'none'.").await;
+    assert_eq!(requests.map(|request| request.body["reasoning_effort"] == "none"), [false, true]);
+    let requests = after("openai:b", 429, "Request too large for b on tokens per min (TPM)").await;
+    assert_eq!(requests.map(|request| request.mentions("filler")), [true, false]);
+}

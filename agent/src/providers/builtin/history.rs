@@ -32,6 +32,9 @@ pub enum Message {
         /// Anthropic's signed reasoning blocks, which it wants back unchanged.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         thinking: Vec<Value>,
+        /// The `reasoning_content` of chat completions, which DeepSeek and Kimi want back.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reasoning: Option<String>,
     },
     Result {
         id: String,
@@ -46,6 +49,9 @@ pub struct Call {
     pub name: String,
     /// An object or, if the model wrote something else, its text.
     pub input: Value,
+    /// Its `extra_content`, in which Gemini signs its reasoning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,6 +142,18 @@ impl History {
         }
         self.messages = messages;
         Ok(())
+    }
+
+    /// Drops all that models said of their reasoning. Says whether there was any.
+    pub fn forget_reasoning(&mut self) -> Result<bool> {
+        let mut plain = self.messages.clone();
+        for message in &mut plain {
+            if let Message::Assistant { calls, thinking, reasoning, .. } = message {
+                (*thinking, *reasoning) = Default::default();
+                calls.iter_mut().for_each(|call| call.extra = None);
+            }
+        }
+        if plain == self.messages { Ok(false) } else { self.replace(plain).map(|()| true) }
     }
 
     fn close_calls(&mut self) -> Result<()> {

@@ -109,7 +109,7 @@ impl Chat {
             {
                 self.history.push(Message::user(text))?;
             }
-            let Reply { text, mut calls, thinking, stop, tokens } = match self.ask().await {
+            let Reply { text, mut calls, thinking, reasoning, stop, tokens } = match self.ask().await {
                 Ok(reply) => reply,
                 Err(failure) => return Ok(Ending::Error(failure.message)),
             };
@@ -117,7 +117,7 @@ impl Chat {
                 // The last call may be cut in the middle of a file's content.
                 calls.clear();
             }
-            self.history.push(Message::Assistant { text, calls: calls.clone(), thinking })?;
+            self.history.push(Message::Assistant { text, calls: calls.clone(), thinking, reasoning })?;
             self.measured = (tokens, self.history.messages().len());
             match stop {
                 Stop::Length => {
@@ -166,6 +166,9 @@ impl Chat {
                     overflows += 1;
                     self.window = self.window.min(self.tokens()) / 3 * 2;
                 }
+                Err(failure)
+                    if failure.refuses_earlier_reasoning()
+                        && self.history.forget_reasoning().map_err(Failure::fatal)? => {}
                 Err(failure) => {
                     self.window = assumed;
                     return Err(failure);

@@ -84,7 +84,7 @@ fn blocks(message: &Message) -> Vec<Value> {
         Message::Result { id, ok, text } => {
             vec![json!({"type": "tool_result", "tool_use_id": plain(id), "is_error": !ok, "content": text})]
         }
-        Message::Assistant { text, calls, thinking } => {
+        Message::Assistant { text, calls, thinking, .. } => {
             let text = (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}));
             let calls = calls.iter().map(
                 |call| json!({"type": "tool_use", "id": plain(&call.id), "name": call.name, "input": as_object(&call.input)}),

@@ -2,8 +2,10 @@
 
 mod anthropic;
 mod endpoint;
+mod failure;
 mod openai;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -12,6 +14,7 @@ use serde_json::Value;
 use sse_stream::SseStream;
 
 pub use endpoint::{Endpoint, is_builtin_model};
+pub use failure::Failure;
 
 use super::clip::clip;
 use super::history::{Call, Message};
@@ -30,6 +33,7 @@ pub struct Model {
     endpoint: Endpoint,
     client: reqwest::Client,
     context: Context,
+    without_reasoning: AtomicBool,
 }
 
 pub struct Query<'a> {
@@ -43,6 +47,7 @@ pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
     pub thinking: Vec<Value>,
+    pub reasoning: Option<String>,
     pub stop: Stop,
     /// The size of the conversation with this reply in it.
     pub tokens: u64,
@@ -53,12 +58,6 @@ pub enum Stop {
     Finished,
     Length,
     Refused,
-}
-
-pub struct Failure {
-    pub message: String,
-    transient: bool,
-    retry_after: Option<Duration>,
 }
 
 /// One vendor's wire format.
@@ -74,6 +73,7 @@ struct Draft {
     text: String,
     calls: Vec<DraftCall>,
     thinking: Vec<Value>,
+    reasoning: Option<String>,
     stop: Option<Stop>,
     input_tokens: u64,
     output_tokens: u64,
@@ -85,6 +85,7 @@ struct DraftCall {
     id: String,
     name: String,
     arguments: String,
+    extra: Option<Value>,
 }
 
 impl Model {
@@ -100,14 +101,22 @@ impl Model {
             // Loading the system's certificates would be most of the cost of a short turn.
             client = client.tls_certs_only([]);
         }
-        Ok(Self { client: client.build().map_err(Error::new)?, endpoint, context })
+        Ok(Self {
+            client: client.build().map_err(Error::new)?,
+            endpoint,
+            context,
+            without_reasoning: false.into(),
+        })
     }
 
     /// With `aloud`, the text is passed on as it comes.
     pub async fn ask(&self, query: &Query<'_>, aloud: bool) -> Result<Reply, Failure> {
-        let body = self.endpoint.dialect.body(&self.endpoint.name, query);
+        let mut body = self.endpoint.dialect.body(&self.endpoint.name, query);
         let mut retries = 0;
         loop {
+            if self.without_reasoning.load(Ordering::Relaxed) {
+                body["reasoning_effort"] = "none".into();
+            }
             let mut draft = Draft::default();
             let result = self.stream(&body, &mut draft, aloud).await;
             self.context.add_usage(Usage {
@@ -120,8 +129,16 @@ impl Model {
                 Ok(stop) => return Ok(draft.finish(stop)),
                 Err(failure) => failure,
             };
+            if failure.wants_no_reasoning() && !self.without_reasoning.swap(true, Ordering::Relaxed) {
+                self.context.info("this model takes tools only with its reasoning off, so that is off").await;
+                continue;
+            }
             // Text that was passed on cannot be taken back, and a second reply would be joined to it.
-            if !failure.transient || retries == RETRIES || aloud && !draft.text.is_empty() {
+            if !failure.transient
+                || failure.is_overflow()
+                || retries == RETRIES
+                || aloud && !draft.text.is_empty()
+            {
                 return Err(failure);
             }
             let pause = failure.retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(retries)).min(LONGEST_PAUSE);
@@ -196,29 +213,11 @@ impl Model {
     }
 }
 
-impl Failure {
-    pub fn fatal(message: impl ToString) -> Self {
-        Self { message: message.to_string(), transient: false, retry_after: None }
-    }
-
-    fn transient(message: String) -> Self {
-        Self { message, transient: true, retry_after: None }
-    }
-
-    /// Whether the request was too long. Servers have no common code for that.
-    pub fn is_overflow(&self) -> bool {
-        let message = self.message.to_lowercase();
-        let signs =
-            ["context length", "context size", "context window", "context limit", "too long", "too large"];
-        !self.transient && signs.iter().any(|sign| message.contains(sign))
-    }
-}
-
 impl Draft {
     fn finish(self, stop: Stop) -> Reply {
         let calls = self.calls.into_iter().map(DraftCall::finish).collect();
         let tokens = self.input_tokens.saturating_add(self.output_tokens);
-        Reply { text: self.text, calls, thinking: self.thinking, stop, tokens }
+        Reply { text: self.text, calls, thinking: self.thinking, reasoning: self.reasoning, stop, tokens }
     }
 }
 
@@ -227,7 +226,7 @@ impl DraftCall {
         let arguments = if self.arguments.trim().is_empty() { "{}" } else { &self.arguments };
         let input = serde_json::from_str(arguments).map_or_else(|_| arguments.into(), Value::Object);
         let id = if self.id.is_empty() { format!("call_{}", uuid::Uuid::new_v4().simple()) } else { self.id };
-        Call { id, name: self.name, input }
+        Call { id, name: self.name, input, extra: self.extra }
     }
 }
 
@@ -284,6 +283,29 @@ mod tests {
     }
 
     #[test]
+    fn reasoning_goes_back_to_a_chat_server_only_if_it_sent_some() {
+        let sent_back = |deltas: Value| {
+            let events =
+                deltas.as_array().unwrap().iter().map(|delta| json!({"choices": [{"delta": delta}]}));
+            let events = events.chain([json!({"choices": [{"finish_reason": "stop"}]})]).collect();
+            let Reply { text, calls, thinking, reasoning, .. } = read(&openai::OpenAi, events);
+            let messages = [Message::Assistant { text, calls, thinking, reasoning }];
+            let query = Query { system: "s", messages: &messages, tools: &[], window: 8 };
+            openai::OpenAi.body("m", &query)["messages"][1].take()
+        };
+        assert_eq!(sent_back(json!([{"content": "Hi"}])), json!({"role": "assistant", "content": "Hi"}));
+        let call = json!({"id": "a", "function": {"name": "Read"}, "extra_content": {"google": "signed"}});
+        let rest = json!({"function": {"arguments": "{}"}});
+        let message = sent_back(
+            json!([{"reasoning_content": "h"}, {"reasoning_content": "m"}, {"tool_calls": [call, rest]}]),
+        );
+        assert_eq!(
+            [&message["reasoning_content"], &message["tool_calls"][0]["extra_content"]["google"]],
+            ["hm", "signed"]
+        );
+    }
+
+    #[test]
     fn cached_tokens_count_and_signed_thinking_goes_back() {
         let usage =
             json!({"input_tokens": 5, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 5});
@@ -295,10 +317,11 @@ mod tests {
             {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "Half"}},
             {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 7}},
         ]);
-        let Reply { text, calls, thinking, stop, tokens } = read(&anthropic::Anthropic, events);
+        let Reply { text, calls, thinking, reasoning, stop, tokens } = read(&anthropic::Anthropic, events);
         assert_eq!((stop, tokens), (Stop::Length, 107));
 
-        let messages = [Message::Assistant { text, calls, thinking }, Message::user("go on".into())];
+        let messages =
+            [Message::Assistant { text, calls, thinking, reasoning }, Message::user("go on".into())];
         let body = anthropic::Anthropic
             .body("m", &Query { system: "s", messages: &messages, tools: &[], window: 8 });
         assert_eq!(

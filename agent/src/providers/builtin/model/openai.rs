@@ -34,6 +34,9 @@ impl Dialect for OpenAi {
         let choice = &event["choices"][0];
         draft.text += text(&choice["delta"]["content"]);
         draft.text += text(&choice["delta"]["refusal"]);
+        if let Some(more) = choice["delta"]["reasoning_content"].as_str() {
+            draft.reasoning.get_or_insert_default().push_str(more);
+        }
         for part in choice["delta"]["tool_calls"].as_array().into_iter().flatten() {
             let (index, id) = (part["index"].as_u64(), text(&part["id"]));
             // Some servers give every call the same index, or none.
@@ -48,6 +51,8 @@ impl Dialect for OpenAi {
                 call.name = text(&part["function"]["name"]).into();
             }
             call.arguments += text(&part["function"]["arguments"]);
+            call.extra =
+                part.get("extra_content").filter(|extra| !extra.is_null()).cloned().or(call.extra.take());
         }
         match text(&choice["finish_reason"]) {
             "" => {}
@@ -68,15 +73,21 @@ fn message(message: &Message) -> Value {
             let mark = if *ok { "" } else { "Failed: " };
             json!({"role": "tool", "tool_call_id": id, "content": format!("{mark}{text}")})
         }
-        Message::Assistant { text, calls, .. } if calls.is_empty() => {
-            json!({"role": "assistant", "content": text})
-        }
-        Message::Assistant { text, calls, .. } => {
+        Message::Assistant { text, calls, reasoning, .. } => {
             let calls = calls.iter().map(|call| {
                 let function = json!({"name": call.name, "arguments": as_object(&call.input).to_string()});
-                json!({"id": call.id, "type": "function", "function": function})
+                given(json!({"id": call.id, "type": "function", "function": function, "extra_content": call.extra}))
             });
-            json!({"role": "assistant", "content": text, "tool_calls": calls.collect::<Value>()})
+            let calls = Some(Vec::from_iter(calls)).filter(|calls| !calls.is_empty());
+            given(
+                json!({"role": "assistant", "content": text, "reasoning_content": reasoning, "tool_calls": calls}),
+            )
         }
     }
+}
+
+/// Without the fields that are null, which a server that does not know them would refuse.
+fn given(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
 }

@@ -19,7 +19,7 @@ const MAX_SECONDS: u64 = 1500;
 const DRAIN: Duration = Duration::from_millis(100);
 
 /// Runs a command in a new shell in the working directory, without input, and shows its output. The user may be
-/// asked first, so prefer the other tools for files. Background processes end with your turn.
+/// asked first, so prefer the other tools for files. Background processes end with your turn at the latest.
 #[derive(Deserialize, JsonSchema)]
 pub struct Bash {
     command: String,

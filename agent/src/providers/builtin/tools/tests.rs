@@ -27,7 +27,7 @@ impl Project {
     }
 
     fn call(&self, name: &str, input: Value) -> String {
-        let call = Call { id: String::new(), name: name.into(), input };
+        let call = Call { id: String::new(), name: name.into(), input, extra: None };
         self.desk.run(&call).unwrap_or_else(|error| error.to_string())
     }
 
