@@ -24,7 +24,10 @@ const CREDENTIALS: &str = ".ssh .gnupg .netrc .git-credentials .config/git/crede
     .pgpass .docker .kube .cargo/credentials.toml";
 /// What commands see of the home directory, besides the directories on `PATH`.
 const TOOLCHAINS: &str = ".rustup .cargo/bin .cargo/config.toml .pyenv .nvm .volta .bun/bin .deno/bin .rbenv .asdf \
-    .sdkman .ghcup .nix-profile miniconda3 miniforge3 anaconda3 .local/bin .local/lib .local/share/mise .local/share/uv/python .local/share/uv/tools";
+    .sdkman .ghcup .nix-profile miniconda3 miniforge3 anaconda3 .local/bin .local/lib .local/share/mise .local/share/uv/python .local/share/uv/tools \
+    .local/pipx .local/share/pipx .local/share/pypoetry .local/share/fnm";
+/// What the programs in a `bin` on `PATH` need of the folders beside it.
+const BESIDE_BIN: &str = "lib lib64 libexec pyvenv.cfg";
 /// Package caches. Without the network commands read the user's; with it they fill their own.
 const CACHES: &str = ".cargo/registry .cargo/git .npm .m2/repository .gradle/caches go/pkg/mod";
 const PASSWD: &str = "/etc/passwd";
@@ -75,7 +78,8 @@ impl Confinement {
         let network = if self.network { "" } else { " They have no network." };
         self.is_enforced().then(|| format!(
             "Your shell commands run in a sandbox. Each starts in the working directory, and can write only there \
-             and to $TMPDIR.{network} Git is read-only: do not commit, since that is done for you later."
+             and to $TMPDIR.{network} Whatever a command starts ends with it, so start a server and use it in one \
+             command. Git is read-only: do not commit, since that is done for you later."
         ))
     }
 
@@ -211,6 +215,8 @@ impl Confinement {
         // Git follows this file, so it must keep pointing where it does.
         shown.extend(Some(cwd.join(".git")).filter(|git| !git.is_symlink()));
         shown.iter().for_each(|path| mounts.bind("--ro-bind", path, path));
+        // git-lfs writes there even for a `git status`.
+        self.git_dirs.iter().for_each(|dir| mounts.cover(&dir.join("lfs")));
         let tmp = part("tmp")?;
         mounts.bind("--bind", cwd, cwd);
         mounts.bind("--bind", &tmp, &tmp);
@@ -286,6 +292,8 @@ impl Mounts {
 fn installed_tools(home: Option<&Path>) -> Vec<PathBuf> {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     let mut tools: Vec<_> = std::env::split_paths(&variable("PATH")).collect();
+    let prefixes = tools.iter().filter(|dir| dir.ends_with("bin")).filter_map(|dir| dir.parent());
+    tools.extend(Vec::from_iter(prefixes.flat_map(|prefix| under(prefix, BESIDE_BIN))));
     tools.extend(
         ["RUSTUP_HOME", "GOROOT", "JAVA_HOME", "PYENV_ROOT", "NVM_DIR"].map(|name| variable(name).into()),
     );

@@ -76,3 +76,28 @@ async fn a_setup_that_is_cancelled_or_cut_off_leaves_no_process_and_runs_again()
         assert!(!shop.runs("sleep 600"), "{:?}", shop.rivetd.processes());
     }
 }
+
+#[tokio::test]
+async fn a_confined_command_has_tools_that_are_links_and_git_beside_lfs() {
+    let Some(_) = testkit::needs("RIVETD_TEST_BWRAP").and(testkit::needs("RIVETD_TEST_GIT_LFS")) else {
+        return;
+    };
+    let mut rivetd = testkit::Rivetd::default();
+    let (home, checkout) = (rivetd.root().join("home"), testkit::Checkout::new(rivetd.root().join("shop")));
+    for (link, target) in [
+        (".local/bin/poetry", "../share/pipx/venvs/poetry"),
+        (".npm-global/bin/tsc", "../lib/node_modules/tsc"),
+    ] {
+        let bin = home.join(link).parent().unwrap().to_owned();
+        std::fs::create_dir_all(&bin).unwrap();
+        testkit::processes::write_program(&bin.join(target), "#!/bin/sh\necho \"ran ${0##*/}\"");
+        std::os::unix::fs::symlink(target, home.join(link)).unwrap();
+        rivetd.env.insert("PATH".into(), format!("{}:{}", bin.display(), rivetd.env["PATH"]));
+    }
+    checkout.git(&["lfs", "install", "--local"]);
+    checkout.commit(&[(".gitattributes", "*.bin filter=lfs -text\n"), ("a.bin", "large")]);
+    let setup = "poetry && tsc && echo later > a.bin && git status --porcelain";
+    let shop = testkit::Scenario::on(rivetd, checkout, &["--setup", setup]).await;
+    let printed = shop.client.text(&shop.run_task("true").await, "info").await;
+    assert!(printed.contains("ran poetry\nran tsc\n M a.bin"), "{printed}");
+}
