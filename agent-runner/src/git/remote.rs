@@ -40,6 +40,7 @@ pub async fn inspect(source: &str, credentials: Option<&Credentials>) -> Result<
     let (source, default_branch, local) = match local_path(given)? {
         Some(path) => {
             let top = top_level(&path).await?;
+            require_whole(&top).await?;
             let default_branch = local_default(&top).await?;
             (top, default_branch, true)
         }
@@ -182,6 +183,19 @@ fn local_path(source: &str) -> Result<Option<PathBuf>, Failure> {
 pub(crate) fn in_source(folder: &Path, name: &'static str) -> Git {
     let git = Git::new(&[], name).remote(&Remote { source: String::new(), credentials: None });
     git.current_dir(folder).env("GIT_OPTIONAL_LOCKS", "0")
+}
+
+/// git does not let others fetch what a partial clone would itself have to download.
+async fn require_whole(folder: &str) -> Result<(), Failure> {
+    let settings = r"^(remote\..*\.partialclonefilter|extensions\.partialclone)$";
+    let partial = in_source(Path::new(folder), "config").args(["--local", "--get-regexp", settings]);
+    match partial.maybe().await? {
+        Some(_) => {
+            Err(Failure::invalid(format!("{folder} is a partial clone, which cannot be cloned again"))
+                .hint("Add the URL that it came from instead."))
+        }
+        None => Ok(()),
+    }
 }
 
 async fn top_level(path: &Path) -> Result<String, Failure> {

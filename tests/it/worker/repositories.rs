@@ -167,6 +167,17 @@ async fn a_subfolder_a_linked_worktree_and_a_bare_repository_are_found() {
     }
     let failure = agent_runner::inspect(root.path().to_str().unwrap(), None).await.unwrap_err();
     assert_has(&failure.message, "is not a git repository");
+
+    let partial = beside(&checkout, "partial");
+    bare.git(&["config", "uploadpack.allowFilter", "true"]);
+    checkout.git(&[
+        "clone",
+        "-q",
+        "--filter=blob:none",
+        &format!("file://{}", bare.source()),
+        partial.source(),
+    ]);
+    assert_has(&agent_runner::inspect(partial.source(), None).await.unwrap_err().message, "partial clone");
 }
 
 #[tokio::test]
