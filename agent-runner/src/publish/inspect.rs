@@ -8,7 +8,7 @@ use domain::{
     publish::{Capture, Captured, GitState, Inspect},
 };
 
-use super::{MAX_LISTED, Publisher, listed, trees};
+use super::{MAX_LISTED, Publisher, listed};
 use crate::{
     repository::tracking,
     worktree::{Snapshot, relative},
@@ -39,8 +39,7 @@ impl Publisher {
         // If the two cannot be merged at all, the attempt to do so will say why.
         if ahead > 0
             && behind > 0
-            && let Ok(merged) =
-                trees::merge(self.repository().git("merge-tree"), head.as_str(), base.as_str()).await
+            && let Ok(merged) = self.merge_commits(base, head).await
         {
             base_conflicts = listed(merged.conflicts.iter().take(MAX_BASE_CONFLICTS));
         }

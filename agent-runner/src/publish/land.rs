@@ -7,7 +7,7 @@ use domain::{
     pull_request::{Method, Refusal},
 };
 
-use super::{Publisher, listed, push::refusal, trees};
+use super::{Publisher, listed, push::refusal};
 use crate::{
     disk::Lock,
     git::{self, failed},
@@ -133,8 +133,7 @@ impl Publisher {
     }
 
     async fn merged_tree(&self, ours: Sha, theirs: Sha) -> Result<Sha, Failure> {
-        let merged =
-            trees::merge(self.repository().git("merge-tree"), ours.as_str(), theirs.as_str()).await?;
+        let merged = self.merge_commits(ours, theirs).await?;
         if merged.conflicts.is_empty() {
             return Ok(merged.tree);
         }

@@ -108,7 +108,7 @@ impl Publisher {
         let sync = self.require_sync()?;
         // What was done since the sync began is undone too, so it is kept here.
         let now = self.worktree.checkpoint().await?;
-        self.set_submodules_aside(self.differences(now, sync.before).await?.iter())?;
+        self.set_submodules_aside(&self.differences(now, sync.before).await?)?;
         // The sync's own changes go first. They may include the ignore rules, and under the other branch's rules
         // a file that was always ignored would pass for a new one.
         self.apply(&self.differences(sync.after, sync.before).await?).await?;

@@ -46,13 +46,19 @@ impl Publisher {
         changes.ok_or_else(|| failed("git diff-tree's output makes no sense"))
     }
 
+    /// Without a checkout, by the rules in `base`'s `.gitattributes`, which git reads from 2.43 on.
+    pub(super) async fn merge_commits(&self, base: Sha, head: Sha) -> Result<Merged, Failure> {
+        let merge_tree = self.repository().git("merge-tree").config("attr.tree", base.as_str());
+        merge(merge_tree, base.as_str(), head.as_str()).await
+    }
+
     /// Makes these changes to the checkout's files. No other file is touched, and doing it twice does no harm.
     pub(super) async fn apply(&self, changes: &[Change]) -> Result<(), Failure> {
         if changes.is_empty() {
             return Ok(());
         }
-        // git deletes a submodule to put a file in its place.
-        self.set_submodules_aside(changes.iter().filter(|change| !is_absent(&change.new)))?;
+        self.set_submodules_aside(changes)?;
+        self.worktree.want_extras()?;
         // git goes from an index of only the old files to a tree of only the new ones.
         let (old, new) = (self.worktree.empty_index()?, self.worktree.empty_index()?);
         let update = |index| self.worktree.git("update-index").index(index);
@@ -68,12 +74,10 @@ impl Publisher {
             .map(drop)
     }
 
-    /// Moves away those that the changes do away with, since no checkpoint holds what is in a submodule.
-    pub(super) fn set_submodules_aside<'a>(
-        &self,
-        changes: impl Iterator<Item = &'a Change>,
-    ) -> Result<(), Failure> {
-        for change in changes.filter(|change| is_submodule(&change.old) && !is_submodule(&change.new)) {
+    /// Moves away those that change, since no checkpoint holds what is in a submodule. git would delete one to put a
+    /// file in its place, and otherwise leave it as it is, which the next commit would take for undoing the change.
+    pub(super) fn set_submodules_aside(&self, changes: &[Change]) -> Result<(), Failure> {
+        for change in changes.iter().filter(|change| is_submodule(&change.old)) {
             let folder = self.worktree.path().join(&change.path);
             let behind_no_link = folder.canonicalize().is_ok_and(|real| real == folder);
             if behind_no_link && fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {

@@ -2,7 +2,7 @@
 
 use domain::{
     Failure, Sha,
-    bus::{GetRemote, Prepared},
+    bus::{GetRemote, Prepared, Remote},
     checkout::{Checkout, Extent, ListChanges},
     transcript::Kind,
 };
@@ -40,6 +40,10 @@ impl Run {
             self.report_base(base).await?;
             let notes = mend(&worker, &worktree, base.commit, &self.chat).await?;
             notes.iter().for_each(|note| self.reporter.output(Kind::Info, note));
+            if worktree.wants_extras() {
+                let remote = worker.link.call(GetRemote { task: orders.task }).await?;
+                self.fetch_extras(&remote, base, false).await?;
+            }
             return Ok(());
         }
 
@@ -68,13 +72,7 @@ impl Run {
             }
         };
         self.report_base(&base).await?;
-        if fresh || !self.names_other_sources(&base).await? {
-            worktree
-                .fetch_extras(&remote)
-                .await
-                .iter()
-                .for_each(|note| self.reporter.output(Kind::Info, note));
-        }
+        self.fetch_extras(&remote, &base, fresh).await?;
         worktree.include_from(remote.source.as_ref()).await?;
         if let Some(setup) = &orders.repo.setup {
             self.set_up(setup, orders.repo.network).await?;
@@ -87,6 +85,14 @@ impl Run {
             let prepared =
                 Prepared { fence: self.fence, base: base.commit, base_branch: base.branch.clone() };
             self.worker.link.call(prepared).await.map_err(Upset::Stale)?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_extras(&mut self, remote: &Remote, base: &Tip, fresh: bool) -> Result<(), Failure> {
+        if fresh || !self.names_other_sources(base).await? {
+            let notes = self.worktree.fetch_extras(remote).await;
+            notes.iter().for_each(|note| self.reporter.output(Kind::Info, note));
         }
         Ok(())
     }

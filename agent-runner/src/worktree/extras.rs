@@ -13,7 +13,19 @@ use crate::{
     repository::LFS_CONFIG,
 };
 
+/// In the task's folder.
+const WANTED: &str = "extras-wanted";
+
 impl Worktree {
+    /// Has the next run fetch them again, since files have come from other commits.
+    pub fn want_extras(&self) -> Result<(), Failure> {
+        disk::write(&self.home.join(WANTED), "")
+    }
+
+    pub fn wants_extras(&self) -> bool {
+        self.home.join(WANTED).exists()
+    }
+
     /// Only for a checkout whose `.gitmodules` and `.lfsconfig` no agent has touched.
     pub async fn fetch_extras(&self, remote: &Remote) -> Vec<String> {
         let mut notes = vec![];
@@ -23,6 +35,7 @@ impl Worktree {
         if let Err(failure) = self.fetch_submodules(remote, &mut notes).await {
             notes.push(format!("Submodules are not checked out: {failure}"));
         }
+        _ = disk::remove(&self.home.join(WANTED));
         notes
     }
 

@@ -211,3 +211,20 @@ async fn a_pull_request_whose_base_was_deleted_can_be_given_another() {
     work.call("update_pr", work.update(&revision)).await;
     assert_eq!(work.merge(&head, "merge").await, desk.tip("main"));
 }
+
+#[tokio::test]
+async fn a_merge_follows_the_repositorys_attributes() {
+    let desk = Desk::local(&["--no-checks"]).await;
+    let source = &desk.shop.checkout;
+    let minor = source.git(&["version"]).split('.').nth(1).unwrap().parse::<u32>().unwrap();
+    if minor < 43 {
+        return eprintln!("not run: merging by attributes needs git 2.43");
+    }
+    let lock = "1\n2\n3\n4\n5\n";
+    source.commit(&[(".gitattributes", "NEWS merge=union\nlock -merge\n"), ("NEWS", ""), ("lock", lock)]);
+    let (news, locked) = (desk.opened("echo ours >> NEWS").await, desk.opened("sed -i s/1/one/ lock").await);
+    source.commit(&[("NEWS", "theirs\n"), ("lock", &lock.replace('5', "five"))]);
+    news.0.merge(&news.1, "merge").await;
+    assert_eq!(source.git(&["show", "main:NEWS"]), "theirs\nours");
+    assert_has(&locked.0.cannot_merge(&locked.1, "merge_conflict").await, "lock");
+}

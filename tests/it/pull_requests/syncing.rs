@@ -126,3 +126,38 @@ async fn an_abort_that_puts_a_file_where_a_submodule_is_keeps_the_work_in_it() {
     let kept = std::fs::read_dir(work.files.path.parent().unwrap()).unwrap().flatten();
     assert_eq!(Vec::from_iter(kept.flat_map(|dir| std::fs::read(dir.path().join("work")))), [b"precious\n"]);
 }
+
+#[tokio::test]
+async fn submodules_that_the_base_moved_or_removed_are_not_taken_for_the_tasks_work() {
+    let desk = Desk::local(&[]).await;
+    let source = &desk.shop.checkout;
+    for name in ["lib", "old"] {
+        let inner = testkit::Checkout::new(source.path.with_file_name(name));
+        source.git(&["-c", "protocol.file.allow=always", "submodule", "-q", "add", inner.source(), name]);
+    }
+    source.commit(&[]);
+    let work = desk.drafted("echo work > work.txt; echo precious > lib/notes").await;
+    work.act("commit").await;
+    testkit::Checkout { path: source.path.join("lib") }.commit(&[("README.md", "newer")]);
+    source.git(&["rm", "-q", "old"]);
+    source.commit(&[]);
+
+    work.act("sync-base").await;
+    assert_eq!(work.workspace().await["git"]["uncommittedPaths"], json!([]));
+    work.follow_up("true").await;
+    assert_eq!((work.read("lib/README.md"), work.status()), ("newer".into(), String::new()));
+    let kept = std::fs::read_dir(work.files.path.parent().unwrap()).unwrap().flatten();
+    assert_eq!(Vec::from_iter(kept.flat_map(|dir| std::fs::read(dir.path().join("notes")))), [b"precious\n"]);
+}
+
+#[tokio::test]
+async fn files_in_git_lfs_that_a_sync_brings_have_their_content_for_the_next_turn() {
+    let Some(_) = testkit::needs("RIVETD_TEST_GIT_LFS") else { return };
+    let desk = Desk::local(&[]).await;
+    let (source, work) = (&desk.shop.checkout, desk.drafted("echo work > work.txt").await);
+    source.git(&["lfs", "install", "--local"]);
+    source.commit(&[(".gitattributes", "*.bin filter=lfs -text\n"), ("a.bin", "large")]);
+    work.act("sync-base").await;
+    work.follow_up("cp a.bin seen").await;
+    assert_eq!(work.read("seen"), "large");
+}
