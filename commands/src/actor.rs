@@ -92,6 +92,7 @@ impl Actor {
 }
 
 /// A stream's state, not yet read.
+#[derive(PartialEq)]
 pub(crate) struct Row(Doc);
 
 impl Row {

@@ -1,6 +1,6 @@
 //! A member making one call, and what they may reach. Only authentication builds one.
 
-use std::{collections::HashMap, ops::Deref};
+use std::{ops::Deref, sync::Arc};
 
 use domain::{
     ChatId, Code, Digest, Failure, Name, OrgId, RepoId, TaskId, TokenId, UserId, Via,
@@ -9,21 +9,25 @@ use domain::{
     task::Task,
     token::{Scope, Token},
 };
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use projections::{
     Projected,
     lookups::{TaskOfChat, TokenOfHash},
 };
 
-use crate::{Actor, App, OrFail, Result, actor::missing};
+use crate::{
+    Actor, App, OrFail, Result,
+    actor::{Row, missing},
+};
 
 #[derive(Clone)]
 pub struct Caller {
     actor: Actor,
     pub user: UserId,
-    pub member: Member,
+    pub member: Arc<Member>,
     /// `None` for a person at the command line or the console.
-    pub token: Option<(TokenId, Token)>,
+    pub token: Option<(TokenId, Arc<Token>)>,
 }
 
 impl Deref for Caller {
@@ -41,9 +45,16 @@ pub struct Denied {
     pub actor: Option<Box<Actor>>,
 }
 
-/// Whose a token is, by its hash. That never changes, and says nothing about whether the token is still good.
 #[derive(Default)]
-pub(crate) struct Holders(RwLock<HashMap<Digest, (OrgId, TokenId, UserId)>>);
+pub(crate) struct Holders {
+    /// Whose a token is, by its hash. That never changes, and says nothing about whether the token is still good.
+    ids: RwLock<HashMap<Digest, (OrgId, TokenId, UserId)>>,
+    /// A token's row and its member's as last read, with what they say. They are read for every call all the same,
+    /// and only parsing the same text again is spared.
+    parsed: RwLock<HashMap<TokenId, ([Row; 2], Admitted)>>,
+}
+
+type Admitted = (Arc<Token>, Arc<Member>);
 
 impl App {
     /// Reads the token and the member afresh, so a revocation holds on the very next request.
@@ -58,7 +69,7 @@ impl App {
     }
 
     async fn holder(&self, hash: Digest) -> Result<(OrgId, TokenId, UserId), Denied> {
-        if let Some(&known) = self.holders.0.read().get(&hash) {
+        if let Some(&known) = self.holders.ids.read().get(&hash) {
             return Ok(known);
         }
         let anonymous = |failure| Denied { failure, actor: None };
@@ -69,7 +80,7 @@ impl App {
         let mut actor = self.actor(org.parse().map_err(anonymous)?, Via::Mcp);
         actor.metadata.token = Some(id);
         match actor.get::<Token>(id).await {
-            Ok(token) => Ok(*self.holders.0.write().entry(hash).or_insert((actor.org, id, token.user))),
+            Ok(token) => Ok(*self.holders.ids.write().entry(hash).or_insert((actor.org, id, token.user))),
             Err(failure) => {
                 Err(Denied { failure: refused(failure, Code::Unauthenticated), actor: Some(actor.into()) })
             }
@@ -80,16 +91,22 @@ impl App {
     pub async fn person(&self, org: OrgId, user: UserId, via: Via) -> Result<Caller> {
         let mut actor = self.actor(org, via);
         actor.metadata.user = Some(user);
-        Ok(Caller { member: admit(actor.get(user).await)?, actor, user, token: None })
+        Ok(Caller { member: admit(actor.get(user).await)?.into(), actor, user, token: None })
     }
 }
 
-async fn admit_token(actor: &Actor, id: TokenId, user: UserId) -> Result<(Token, Member)> {
+async fn admit_token(actor: &Actor, id: TokenId, user: UserId) -> Result<Admitted> {
     let rows = actor.together([(Token::TABLE, id.as_str()), (Member::TABLE, user.as_str())]).await;
-    let [token, member] = rows.map_err(|failure| refused(failure, Code::Unauthenticated))?;
-    let token: Token = token.get(id).map_err(|failure| refused(failure, Code::Unauthenticated))?;
+    let rows = rows.map_err(|failure| refused(failure, Code::Unauthenticated))?;
+    let parsed = &actor.app.holders.parsed;
+    if let Some((_, (token, member))) = parsed.read().get(&id).filter(|(last, _)| *last == rows) {
+        return Ok(token.admit(crate::now()).map(|()| (token.clone(), member.clone()))?);
+    }
+    let token: Token = rows[0].get(id).map_err(|failure| refused(failure, Code::Unauthenticated))?;
     token.admit(crate::now())?;
-    Ok((token, admit(member.get(user))?))
+    let standing = (Arc::new(token), Arc::new(admit(rows[1].get(user))?));
+    parsed.write().insert(id, (rows, standing.clone()));
+    Ok(standing)
 }
 
 fn admit(member: Result<Member>) -> Result<Member> {

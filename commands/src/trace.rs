@@ -1,11 +1,12 @@
 //! Calls that appended nothing are gathered per token and written behind the reply, once a second.
 
-use std::{collections::HashMap, sync::atomic::Ordering, time::Duration};
+use std::{sync::atomic::Ordering, time::Duration};
 
 use domain::{
     OrgId, TokenId, UserId, Via,
     calls::{Call, Calls, Counted, Event},
 };
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use store::Priority;
 

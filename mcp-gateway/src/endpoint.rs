@@ -1,4 +1,4 @@
-//! What happens to an HTTP request before rmcp sees it: the token and its rate limit.
+//! What happens to an HTTP request before rmcp sees it: its host, the token and its rate limit.
 
 use std::{
     sync::Arc,
@@ -19,6 +19,7 @@ use rmcp::transport::streamable_http_server::{
 };
 
 use crate::{
+    Hosts,
     handler::Handler,
     meters,
     rate::CallLimiter,
@@ -34,6 +35,7 @@ const CORRELATION: HeaderName = HeaderName::from_static("x-correlation-id");
 
 pub struct Endpoint {
     app: App,
+    hosts: Hosts,
     limiter: CallLimiter,
     /// Where there can be other gateways.
     shared: Option<SharedLimiter>,
@@ -41,7 +43,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(app: App) -> Arc<Self> {
+    pub fn new(app: App, hosts: Hosts) -> Arc<Self> {
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)
@@ -53,6 +55,7 @@ impl Endpoint {
             limiter: CallLimiter::new(app.settings.limits.calls_per_minute.get()),
             shared: app.may_have_peers().then(SharedLimiter::default),
             app,
+            hosts,
             protocol,
         })
     }
@@ -65,6 +68,9 @@ impl Endpoint {
 }
 
 pub async fn serve(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
+    if let Some(refusal) = endpoint.hosts.refusal(&request) {
+        return refusal;
+    }
     let Some(secret) = bearer(request.headers()) else {
         let failure = Failure::new(Code::Unauthenticated, "the request has no token");
         return denial(&failure.hint("Send the header `Authorization: Bearer rvp_...`."));

@@ -14,7 +14,7 @@ use domain::{Code, Failure};
 use crate::endpoint::refusal;
 
 /// The names under which the server may be addressed, besides loopback.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Hosts {
     pub names: Vec<String>,
     /// For a server that listens beyond loopback. An address cannot be rebound, so any will do.
@@ -23,7 +23,21 @@ pub struct Hosts {
 
 impl Hosts {
     pub fn guard(self, router: Router) -> Router {
+        let check = async |State(hosts): State<Arc<Self>>, request: Request, next: Next| match hosts
+            .refusal(&request)
+        {
+            Some(refusal) => refusal,
+            None => next.run(request).await,
+        };
         router.layer(middleware::from_fn_with_state(Arc::new(self), check))
+    }
+
+    pub(crate) fn refusal(&self, request: &Request) -> Option<Response> {
+        let [host, origin] = [header::HOST, header::ORIGIN]
+            .map(|name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default()));
+        let host = host.and_then(|host| host.parse().ok());
+        let failure = self.admit(host.as_ref().or(request.uri().authority()), origin).err()?;
+        Some(refusal(StatusCode::FORBIDDEN, &failure))
     }
 
     fn admit(&self, host: Option<&Authority>, origin: Option<&str>) -> Result<(), Failure> {
@@ -51,16 +65,6 @@ impl Hosts {
 
 fn address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
-}
-
-async fn check(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
-    let [host, origin] = [header::HOST, header::ORIGIN]
-        .map(|name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default()));
-    let host = host.and_then(|host| host.parse().ok());
-    match hosts.admit(host.as_ref().or(request.uri().authority()), origin) {
-        Ok(()) => next.run(request).await,
-        Err(failure) => refusal(StatusCode::FORBIDDEN, &failure),
-    }
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub use linear_webhook::router as linear_webhook;
 pub use tool::{Declared, Effect, Registry};
 pub use tools::registry;
 
-/// Put it behind [`Hosts::guard`].
-pub fn router(app: App) -> Router {
-    Router::new().route(PATH, post(endpoint::serve).with_state(endpoint::Endpoint::new(app)))
+/// It checks `hosts` itself, which costs each call less than [`Hosts::guard`] would.
+pub fn router(app: App, hosts: Hosts) -> Router {
+    Router::new().route(PATH, post(endpoint::serve).with_state(endpoint::Endpoint::new(app, hosts)))
 }

@@ -18,8 +18,8 @@ pub fn hosts(config: &config::Server, bound: SocketAddr) -> Hosts {
 /// Serves until the app is stopping and the calls in flight have their replies.
 pub async fn serve(listener: TcpListener, app: App, probes: Router, hosts: Hosts) {
     // Probes come under any name.
-    let router = hosts
-        .guard(mcp_gateway::router(app.clone()).merge(console::router(app.clone())))
+    let router = mcp_gateway::router(app.clone(), hosts.clone())
+        .merge(hosts.guard(console::router(app.clone())))
         .merge(probes)
         .merge(mcp_gateway::forge_webhooks(app.clone()));
     // Signed, and often forwarded under a tunnel's name.

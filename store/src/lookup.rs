@@ -36,6 +36,7 @@ struct Ask<T> {
 }
 
 /// One of the rows that were read together, if it exists.
+#[derive(PartialEq)]
 pub struct Doc(Option<String>);
 
 impl Doc {

@@ -157,7 +157,12 @@ pub async fn whoami(caller: &Caller) -> Result<Identified> {
     Ok(Identified {
         user: User { id: caller.user, email: caller.member.email.clone(), role: caller.member.role },
         organization: Named { id: caller.org, name: caller.get::<Organization>(caller.org).await?.name },
-        token: TokenInUse { id, name: token.name, scopes: token.scopes, expires_at: token.expires_at },
+        token: TokenInUse {
+            id,
+            name: token.name.clone(),
+            scopes: token.scopes.clone(),
+            expires_at: token.expires_at,
+        },
     })
 }
 
