@@ -33,6 +33,7 @@ struct State {
     leaders: Vec<Pid>,
     /// Those that outlive a turn.
     spared: HashSet<Pid>,
+    helper: Option<&'static str>,
 }
 
 impl Default for Family {
@@ -102,14 +103,23 @@ impl Family {
         members(self.mark).await.into_iter().filter_map(path_of).collect()
     }
 
+    /// Also lets the program of this name outlive turns, which lies beside the provider's own and starts later.
+    pub(crate) fn spare_helper(&self, name: &'static str) {
+        self.state.lock().helper = Some(name);
+    }
+
     pub(crate) async fn end_turn(&self) {
-        let spared = {
-            let state = self.state.lock();
-            state.started_any.then(|| state.spared.clone())
+        let (mut spared, helper) = match &*self.state.lock() {
+            State { started_any: false, .. } => return,
+            State { spared, helper, .. } => (spared.clone(), *helper),
         };
-        if let Some(spared) = spared {
-            end(self.mark, &spared).await;
+        if let Some(name) = helper {
+            let program = |pid: &Pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+            let helpers = Vec::from_iter(spared.iter().filter_map(program).map(|it| it.with_file_name(name)));
+            let living = members(self.mark).await.into_iter();
+            spared.extend(living.filter(|pid| program(pid).is_some_and(|it| helpers.contains(&it))));
         }
+        end(self.mark, &spared).await;
     }
 
     /// Returns when no member is left.

@@ -128,7 +128,9 @@ impl Request {
     /// The names of the tools on offer.
     pub fn tools(&self) -> Vec<&str> {
         let mut names = Vec::new();
-        for tool in self.body["tools"].as_array().into_iter().flatten() {
+        // For its newer models, Codex lists them in an item of the input.
+        let holders = self.body["input"].as_array().into_iter().flatten().chain([&self.body]);
+        for tool in holders.filter_map(|holder| holder["tools"].as_array()).flatten() {
             match tool["functionDeclarations"].as_array() {
                 Some(group) => names.extend(group.iter().filter_map(|tool| tool["name"].as_str())),
                 None => names.extend(

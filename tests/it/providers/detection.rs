@@ -83,3 +83,31 @@ fn a_name_finds_its_provider_in_any_letter_case() {
         assert_eq!(agent::Options::new(&settings, typed, "/").unwrap().provider, name);
     }
 }
+
+#[tokio::test]
+async fn opencode_reads_on_in_output_that_was_too_long() {
+    let Some(rig) = Rig::new(AgentKind::Opencode, "[permissions]\nallow = ['seq *']") else { return };
+    let mut talk = rig.talk(&[]);
+    Turn::play(&mut talk, [Step::run("seq -f line-%g 30000")]).await.ended("done");
+    let sent = rig.model.requests().pop().unwrap().body.to_string();
+    let saved = sent.split_once("saved to: ").unwrap().1.split('\\').next().unwrap();
+    let turn = Turn::play(&mut talk, [Step::read(saved)]).await;
+    assert_eq!(
+        (turn.texts("ask_user"), turn.all("tool_result", "ok")),
+        (vec![], vec![&true.into()]),
+        "{turn:#?}"
+    );
+}
+
+/// Its default model calls tools from JavaScript, in a program that Codex starts only when it is first needed.
+#[tokio::test]
+async fn codex_on_its_default_model_asks_and_works_in_one_turn_after_another() {
+    let Some(rig) = Rig::new(AgentKind::Codex, "") else { return };
+    let mut talk = rig.talk(&["--model", "gpt-6.3-astra"]);
+    for (file, made) in [("welcome-1", true), ("welcome-2", true), ("refused", false), ("welcome-3", true)] {
+        let code = format!("text(await tools.exec_command({{cmd: 'touch {file}', yield_time_ms: 30000}}))");
+        let turn = Turn::play(&mut talk, [Step::call("exec", json!(code))]).await;
+        assert_eq!(turn.ended("done").texts("ask_user"), [format!("Run: touch {file}")], "{turn:#?}");
+        assert_eq!(rig.get(file).is_some(), made, "{turn:#?}");
+    }
+}

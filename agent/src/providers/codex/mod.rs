@@ -32,6 +32,8 @@ impl Provider for Codex {
     async fn start(&self, context: Context) -> Result<Box<dyn Conversation>> {
         let home = Home::new(context.options())?;
         let (mut peer, _) = connect(&context, &home).await?;
+        // Newer models call their tools through it, and Codex does not start it a second time.
+        context.family().spare_helper("codex-code-mode-host");
         let opened = open_thread(&context, &mut peer).await?;
         let id = text(&opened["thread"]["id"]).to_owned();
         context.remember(json!({"thread": id})).await;
