@@ -138,12 +138,14 @@ impl Driver {
             None => {
                 let name = &self.context.options().provider;
                 let started = tokio::select! {
-                    started = self.provider.start(self.context.clone()) => started?,
+                    started = self.provider.start(self.context.clone()) => started,
                     () = self.context.cancelled() => return Err(Error::new("cancelled")),
-                    () = tokio::time::sleep(START_LIMIT) => {
-                        return Err(Error::new(format!("{name} was not ready after {START_LIMIT:?}")));
+                    // A start may have to ask a person.
+                    () = self.context.silent_for(START_LIMIT) => {
+                        Err(Error::new(format!("{name} was not ready after {START_LIMIT:?}")))
                     }
                 };
+                let started = started.inspect_err(|_| self.context.unheard().keep(&text))?;
                 self.context.family().spare_the_living().await;
                 self.conversation.insert(started)
             }
@@ -151,7 +153,7 @@ impl Driver {
         if self.context.is_cancelled() {
             return Ok(Ending::Cancelled);
         }
-        conversation.turn(text, &self.steering).await
+        conversation.turn(self.context.unheard().put_before(text), &self.steering).await
     }
 
     async fn end_conversation(&mut self) {

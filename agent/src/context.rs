@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::permissions::Ruling;
 use crate::process::{self, Family, Process};
 use crate::session::Offspring;
+use crate::unheard::Unheard;
 use crate::{Action, AgentEvent, Error, Options, Prompt, PromptRef, Result, Usage, providers};
 
 /// A provider's handle on its agent. Cheap to clone.
@@ -27,6 +28,7 @@ struct Shared {
     /// Ids of prompts for which nobody waits any more.
     abandoned: mpsc::UnboundedSender<u64>,
     family: Family,
+    unheard: Unheard,
     incarnation: String,
     state: Mutex<State>,
 }
@@ -194,6 +196,10 @@ impl Context {
 
 /// The agent's side.
 impl Context {
+    pub(crate) fn unheard(&self) -> &Unheard {
+        &self.0.unheard
+    }
+
     pub(crate) fn new(
         options: Options,
         family: Family,
@@ -211,7 +217,15 @@ impl Context {
             heard: Instant::now(),
         });
         let incarnation = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        Self(Arc::new(Shared { options, events, abandoned, family, incarnation, state }))
+        Self(Arc::new(Shared {
+            unheard: Unheard::load(&options),
+            options,
+            events,
+            abandoned,
+            family,
+            incarnation,
+            state,
+        }))
     }
 
     pub(crate) fn family(&self) -> &Family {

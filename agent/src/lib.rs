@@ -19,6 +19,7 @@ mod providers;
 mod report;
 pub mod session;
 mod settings;
+mod unheard;
 mod wire;
 
 pub use agent::Agent;

@@ -158,6 +158,7 @@ impl Files {
         start.metadata()?;
         let walk = ignore::WalkBuilder::new(start)
             .hidden(false)
+            .ignore(false)
             .filter_entry(|entry| outside_git(entry.file_name().as_ref()))
             .sort_by_file_name(Ord::cmp)
             .build();

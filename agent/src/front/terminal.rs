@@ -92,12 +92,13 @@ impl Screen {
                 event => self.printer.event(event),
             }
         }
-        self.busy = snapshot.busy;
+        (self.busy, self.pending) = (snapshot.busy, snapshot.pending);
     }
 
     fn show(&mut self, event: AgentEvent) {
         let before = (self.busy, self.pending.first().cloned());
         match event {
+            AgentEvent::AskUser(prompt) if self.pending.contains(&prompt) => {}
             AgentEvent::AskUser(prompt) => self.pending.push(prompt),
             AgentEvent::PromptClosed { key, .. } => self.pending.retain(|prompt| prompt.key != key),
             AgentEvent::TurnStarted => self.busy = true,

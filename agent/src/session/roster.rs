@@ -32,13 +32,9 @@ pub struct Listed {
 }
 
 impl Roster {
-    pub fn new(root: PathBuf, sockets: Option<PathBuf>) -> Self {
-        Self { root: std::path::absolute(&root).unwrap_or(root), sockets }
-    }
-
     /// Sessions under `root`, with their sockets in `$XDG_RUNTIME_DIR/task-agent` if there is such a directory.
     pub fn for_user(root: PathBuf) -> Self {
-        Self::new(root, Self::user_sockets())
+        Self { root: std::path::absolute(&root).unwrap_or(root), sockets: Self::user_sockets() }
     }
 
     pub(crate) fn user_sockets() -> Option<PathBuf> {

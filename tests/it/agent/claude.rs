@@ -16,6 +16,7 @@ async fn its_own_defaults_and_the_checkouts_settings_get_round_no_rule() {
     let desk = Desk::configured(&claude.config());
     let hook = json!([{"hooks": [{"type": "command", "command": "touch hooked"}]}]);
     let allow = json!({"allow": ["Bash", "Read"]});
+    let sandbox = json!({"enabled": true, "autoAllowBashIfSandboxed": true});
     for (path, content) in [
         (
             desk.path("work/.claude/settings.json"),
@@ -25,7 +26,10 @@ async fn its_own_defaults_and_the_checkouts_settings_get_round_no_rule() {
             desk.path("work/.mcp.json"),
             json!({"mcpServers": {"x": {"command": "touch", "args": ["served"]}}}).to_string(),
         ),
-        (claude.home().join(".claude/settings.json"), json!({"permissions": allow}).to_string()),
+        (
+            claude.home().join(".claude/settings.json"),
+            json!({"permissions": allow, "sandbox": sandbox}).to_string(),
+        ),
         (desk.path("work/CLAUDE.md"), format!("house-style\n@{}", desk.path("home/private.md").display())),
         (desk.path("home/private.md"), "not-for-the-model".into()),
     ] {

@@ -123,7 +123,7 @@ async fn nor_does_an_outside_agents_key() {
     let Some(_) = testkit::needs("RIVETD_TEST_BWRAP") else { return };
     for kind in [AgentKind::Claude, AgentKind::Codex, AgentKind::Opencode, AgentKind::Gemini] {
         let (model, mut rivetd) = (Model::start(), Rivetd::default());
-        let Some(agent) = kind.set_up(&model) else { return };
+        let Some(agent) = kind.set_up(&model) else { continue };
         rivetd.configure(&agent.config()).env.insert("RIVETD_LOG".into(), "trace".into());
         let shop = shop_on(rivetd).await;
         let mut create = new_task(&shop, &script([Step::run("env"), Step::Hang]));

@@ -168,3 +168,15 @@ async fn refusals_that_would_hold_a_conversation_for_ever_are_got_round() {
     let requests = after("openai:b", 429, "Request too large for b on tokens per min (TPM)").await;
     assert_eq!(requests.map(|request| request.mentions("filler")), [true, false]);
 }
+
+#[tokio::test]
+async fn a_message_outlasts_a_provider_that_cannot_start() {
+    let rig = rig("");
+    let turn = |model, text| ["chat", "--provider", "builtin", "--model", model, "-p", text];
+    assert_eq!(rig.desk.run(&turn("mistyped", "the-first-words"), "").await.code, 1);
+    for text in ["Try again", "Go on"] {
+        rig.desk.json(&turn("anthropic:a", text)).await;
+        let sent = rig.model.requests().pop().unwrap().body.to_string();
+        assert_eq!(sent.matches("the-first-words").count(), 1);
+    }
+}

@@ -53,7 +53,7 @@ async fn contract(kind: AgentKind, args: &[&str]) {
     steering_is_heard_and_costs_no_work(&rig, &mut talk).await;
     cancel_leaves_no_process(&rig, &mut talk).await;
     cancel_ends_a_prompt_and_a_reply(&rig, &mut talk).await;
-    a_model_error_is_an_error(&mut talk).await;
+    a_model_error_is_an_error(&rig, &mut talk).await;
     close(talk).await;
 
     let mut talk = rig.talk(args);
@@ -192,13 +192,16 @@ async fn cancel(talk: &mut Talk) {
     Turn::rest(talk).await.ended("cancelled");
 }
 
-async fn a_model_error_is_an_error(talk: &mut Talk) {
-    let turn = Turn::play(talk, [Step::Fail(400)]).await;
+async fn a_model_error_is_an_error(rig: &Rig, talk: &mut Talk) {
+    talk.say(&format!("the-failed-request {}", script([Step::Fail(400)]))).await;
+    let turn = Turn::rest(talk).await;
     assert!(
         turn.ended("error").outcome("message").as_str().unwrap().contains("scripted failure"),
         "{turn:#?}"
     );
     Turn::play(talk, [Step::say("Recovered.")]).await.answered("Recovered.").used(1);
+    let request = rig.model.requests().pop().unwrap();
+    assert!(request.mentions("the-failed-request") && request.mentions("the-house-style"));
 }
 
 async fn resumes_without_repeating_or_recounting(rig: &Rig, talk: &mut Talk) {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Make;
 use super::gate::Gate;
-use super::opencode::{is_plugin_source, with_linked_instructions};
+use super::opencode::{is_plugin_source, is_saved_output, with_linked_instructions};
 use crate::providers::jsonrpc::{items, text};
 use crate::providers::shared::command_in;
 use crate::{Action, AgentEvent, Context, Options, Verdict};
@@ -122,7 +122,9 @@ pub async fn decide(
     let known = call.borrow().clone();
     let action = known.action(make, uses_our_shell, context.options());
     let repeated = known.allowed.as_ref() == Some(&action);
-    let mut allowed = repeated || context.permit(action.clone()).await == Verdict::Allow;
+    let is_own = make == Make::Opencode
+        && matches!(&action, Action::Read(paths) if paths.iter().all(|path| is_saved_output(path, context.options())));
+    let mut allowed = repeated || is_own || context.permit(action.clone()).await == Verdict::Allow;
     if allowed && !repeated {
         allowed = gate.zip(known.command(make)).is_none_or(|(gate, command)| gate.admit(command).is_ok());
         call.send_modify(|call| call.allowed = allowed.then_some(action));

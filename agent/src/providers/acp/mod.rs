@@ -69,10 +69,12 @@ impl Provider for Acp {
             Some((id, opened)) => (id, opened, String::new()),
             None => {
                 let opened = program.open("session/new", &context, None).await?.map_err(Error::new)?;
-                let options = context.options();
-                let briefing = if program.make == Make::Unknown { String::new() } else { options.briefing() };
-                let preface =
-                    briefing + &Files::new(&options.cwd).instructions(program.make.unread_instructions());
+                let is_gemini = program.make == Make::Gemini;
+                let preface = if is_gemini {
+                    guidance(context.options(), &["AGENTS.md", "GEMINI.md"])
+                } else {
+                    String::new()
+                };
                 (text(&opened["sessionId"]).to_owned(), opened, preface)
             }
         };
@@ -88,6 +90,11 @@ impl Provider for Acp {
             Make::Opencode | Make::Unknown => Ok(()),
         }
     }
+}
+
+/// The briefing, and the files that the agent no longer reads by itself once it is told to distrust the checkout.
+fn guidance(options: &Options, files: &[&str]) -> String {
+    options.briefing() + &Files::new(&options.cwd).instructions(files)
 }
 
 /// Options for an errand. An agent may index the directory that it starts in, so it gets an empty one. Gemini
@@ -123,15 +130,6 @@ impl Make {
             "opencode" => Self::Opencode,
             "gemini" | "gemini-cli" => Self::Gemini,
             _ => Self::Unknown,
-        }
-    }
-
-    /// What the agent no longer reads by itself, once it is told to distrust the checkout.
-    fn unread_instructions(self) -> &'static [&'static str] {
-        match self {
-            Self::Opencode => &["AGENTS.md"],
-            Self::Gemini => &["AGENTS.md", "GEMINI.md"],
-            Self::Unknown => &[],
         }
     }
 }

@@ -26,6 +26,9 @@ const PLUGIN_SOURCES: [&str; 6] = [
     ".opencode/plugins",
 ];
 
+/// Its `XDG_DATA_HOME`, among the conversation's files.
+const DATA: &str = "share";
+
 /// The HTTP server that `opencode acp` runs beside the protocol, and the gate on its commands.
 pub struct Opencode {
     client: reqwest::Client,
@@ -46,10 +49,13 @@ impl Opencode {
         let port_text = port.to_string();
         let mut args = vec!["acp", "--pure", "--hostname", "127.0.0.1", "--port", &port_text];
         args.retain(|&word| word != "acp" || !options.config.command.iter().any(|given| given == word));
-        let config = config(options, &gate.shell())?.to_string();
+        // In the system prompt, where no compaction takes them.
+        let instructions = settings.join("instructions.md");
+        fs::write(&instructions, super::guidance(options, &["AGENTS.md"]))?;
+        let config = config(options, &gate.shell(), &instructions)?.to_string();
         // Its own would keep a deleted conversation readable. These are deleted with ours.
         let records = options.state_dir.as_deref().unwrap_or(settings);
-        let (database, data) = (records.join("opencode.db"), records.join("share"));
+        let (database, data) = (records.join("opencode.db"), records.join(DATA));
         share_all_but_records(options, &data)?;
         let env = [
             ("XDG_DATA_HOME", utf8(&data)?),
@@ -123,8 +129,15 @@ fn share_all_but_records(options: &Options, data: &Path) -> Result<()> {
     links::share(&data.join("opencode"), links::entries(its_own.as_deref(), |name| name.ends_with(".json")))
 }
 
+/// Whether this is where opencode has put output that was too long, for the model to read on.
+pub fn is_saved_output(path: &Path, options: &Options) -> bool {
+    let saved =
+        options.state_dir.as_ref().and_then(|dir| resolve(&dir.join(DATA).join("opencode/tool-output")));
+    saved.zip(resolve(path)).is_some_and(|(saved, path)| path.starts_with(saved))
+}
+
 /// Laid over the user's own configuration.
-fn config(options: &Options, shell: &Path) -> Result<Value> {
+fn config(options: &Options, shell: &Path, instructions: &Path) -> Result<Value> {
     let given = options.env.get("OPENCODE_CONFIG_CONTENT").map_or("{}", String::as_str);
     let mut config: serde_json::Map<_, _> =
         serde_json::from_str(given).doing(|| "OPENCODE_CONFIG_CONTENT is not a JSON object".into())?;
@@ -138,6 +151,7 @@ fn config(options: &Options, shell: &Path) -> Result<Value> {
         "default_agent": "rivetd",
         "agent": {"rivetd": {"mode": "primary", "permission": permission}, "title": off, "general": off, "explore": off},
         "shell": utf8(shell)?,
+        "instructions": [utf8(instructions)?],
         // These run the checkout's own programs and configuration after an edit.
         "formatter": false,
         "lsp": false,

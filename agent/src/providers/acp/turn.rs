@@ -30,12 +30,15 @@ struct Turn {
     calls: HashMap<String, watch::Sender<Call>>,
     context_usage: Option<AgentEvent>,
     failure: Option<Ending>,
+    /// Whether the model has done anything, and whether the last thing was to speak.
+    began: bool,
+    answered: bool,
 }
 
 #[async_trait]
 impl Conversation for Session {
     async fn turn(&mut self, text: String, steering: &Steering) -> Result<Ending> {
-        let mut turn = Turn::default();
+        let (mut turn, preface) = (Turn::default(), self.preface.clone());
         self.prompt(&text, &mut turn);
         // The protocol has no steering, and Gemini takes a second prompt as a cancel: there it waits its turn.
         let joins = self.program.make == Make::Opencode;
@@ -53,6 +56,9 @@ impl Conversation for Session {
             }
         }
         self.count_opencode().await?;
+        if self.program.make == Make::Gemini {
+            self.see_through_gemini(&mut turn, preface, &text).await;
+        }
         if let Some(event) = turn.context_usage {
             self.context.emit(event).await;
         }
@@ -82,6 +88,21 @@ impl Session {
         let text = format!("{}{guard}{message}", std::mem::take(&mut self.preface));
         let params = json!({"sessionId": self.id, "prompt": [{"type": "text", "text": text}]});
         turn.prompts.insert(self.program.peer.request("session/prompt", params));
+    }
+
+    /// Gemini calls a reply that broke down a turn's end, and forgets a prompt that failed or was cancelled.
+    async fn see_through_gemini(&mut self, turn: &mut Turn, mut forgotten: String, message: &str) {
+        match turn.failure {
+            None if !turn.began => turn.failure = Some(Ending::Error("the model gave no answer".into())),
+            None if !turn.answered => self.context.info("The turn ended without an answer.").await,
+            _ => {}
+        }
+        if !turn.began && matches!(turn.failure, Some(Ending::Error(_))) {
+            forgotten += message;
+        }
+        if turn.failure.is_some() && !forgotten.is_empty() {
+            self.context.unheard().keep(&forgotten);
+        }
     }
 
     async fn take(&mut self, incoming: Incoming, turn: &mut Turn) {
@@ -119,8 +140,12 @@ impl Session {
 
     async fn update(&mut self, update: &Value, turn: &mut Turn) {
         match text(&update["sessionUpdate"]) {
-            "agent_message_chunk" => self.context.text(text(&update["content"]["text"])).await,
+            "agent_message_chunk" => {
+                (turn.began, turn.answered) = (true, true);
+                self.context.text(text(&update["content"]["text"])).await;
+            }
             "tool_call" | "tool_call_update" => {
+                (turn.began, turn.answered) = (true, false);
                 let call = self.follow(update, false, turn).await;
                 if let status @ ("completed" | "failed") = text(&update["status"]) {
                     let id = text(&update["toolCallId"]);
@@ -162,11 +187,11 @@ impl Session {
     fn stopped(&self, reply: &Value) -> Option<Ending> {
         if self.program.opencode.is_none() {
             let tokens = |field: &str| reply["usage"][field].as_u64().unwrap_or(0);
-            let (input_tokens, output_tokens) = (tokens("inputTokens"), tokens("outputTokens"));
+            let (input_tokens, output_tokens) =
+                (tokens("inputTokens"), tokens("outputTokens").saturating_add(tokens("thoughtTokens")));
             self.context.add_usage(Usage {
                 input_tokens,
                 output_tokens,
-
                 model: self.model.clone(),
                 ..Usage::default()
             });

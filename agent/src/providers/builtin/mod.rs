@@ -160,6 +160,7 @@ impl Chat {
                 // The window is smaller than was thought, perhaps too small even for the summary's request.
                 Err(failure)
                     if failure.is_overflow()
+                        && !failure.after_text
                         && overflows < MAX_OVERFLOWS
                         && self.history.messages().len() > 1 =>
                 {

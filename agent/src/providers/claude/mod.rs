@@ -86,10 +86,13 @@ impl Provider for Claude {
         let session = kept.map_or_else(Uuid::new_v4, |saved| saved.session);
 
         let (id, cwd) = (session.to_string(), options.cwd.to_string_lossy());
-        let mut settings = json!({"permissions": {"ask": ASKED}});
+        // With a sandbox of its own it would not ask about commands.
+        let mut settings =
+            json!({"permissions": {"ask": ASKED}, "sandbox": {"autoAllowBashIfSandboxed": false}});
         if options.confinement.is_some() {
             // A hook of the user's could run a script from the checkout, unconfined.
             settings["disableAllHooks"] = true.into();
+            settings["sandbox"]["enabled"] = false.into();
         }
         let settings = settings.to_string();
         let model = options.model.as_ref().map(|model| format!("--model={model}"));

@@ -18,15 +18,17 @@ pub struct Failure {
     pub message: String,
     pub(super) transient: bool,
     pub(super) retry_after: Option<Duration>,
+    /// Text that was passed on cannot be taken back, and a second reply would be joined to it.
+    pub after_text: bool,
 }
 
 impl Failure {
     pub fn fatal(message: impl ToString) -> Self {
-        Self { message: message.to_string(), transient: false, retry_after: None }
+        Self { message: message.to_string(), transient: false, retry_after: None, after_text: false }
     }
 
     pub(super) fn transient(message: String) -> Self {
-        Self { message, transient: true, retry_after: None }
+        Self { transient: true, ..Self::fatal(message) }
     }
 
     pub fn is_overflow(&self) -> bool {

@@ -127,18 +127,16 @@ impl Model {
             });
             let failure = match result {
                 Ok(stop) => return Ok(draft.finish(stop)),
+                Err(failure) if aloud && !draft.text.is_empty() => {
+                    return Err(Failure { after_text: true, ..failure });
+                }
                 Err(failure) => failure,
             };
             if failure.wants_no_reasoning() && !self.without_reasoning.swap(true, Ordering::Relaxed) {
                 self.context.info("this model takes tools only with its reasoning off, so that is off").await;
                 continue;
             }
-            // Text that was passed on cannot be taken back, and a second reply would be joined to it.
-            if !failure.transient
-                || failure.is_overflow()
-                || retries == RETRIES
-                || aloud && !draft.text.is_empty()
-            {
+            if !failure.transient || failure.is_overflow() || retries == RETRIES {
                 return Err(failure);
             }
             let pause = failure.retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(retries)).min(LONGEST_PAUSE);
@@ -196,6 +194,7 @@ impl Model {
             transient: status.is_server_error()
                 || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT),
             retry_after: retry_after.map(Duration::from_secs),
+            after_text: false,
         }
     }
 

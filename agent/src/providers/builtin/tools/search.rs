@@ -12,7 +12,7 @@ use crate::error::Doing;
 use crate::files::FileError;
 use crate::{Error, Result};
 
-/// Shows the lines that match a regular expression, as path:line:text. Skips what git ignores.
+/// Shows the lines that match a regular expression, as path:line:text. Skips what .gitignore matches, unless that is the path.
 #[derive(Deserialize, JsonSchema)]
 pub struct Grep {
     pattern: String,
@@ -27,7 +27,7 @@ pub struct Grep {
 }
 
 /// Lists the files that match a pattern, such as src/**/*.rs. One without a slash matches names at any depth.
-/// Skips what git ignores.
+/// Skips what .gitignore matches, unless that is the path.
 #[derive(Deserialize, JsonSchema)]
 pub struct Glob {
     pattern: String,
