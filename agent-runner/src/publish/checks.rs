@@ -54,7 +54,7 @@ impl Publisher {
         let base = self.worktree.merge_base(step.head, &self.checkout).await?;
         let sources = [".gitmodules".into(), ".lfsconfig".into()];
         if copy.changes_between([base, step.head], &sources, Default::default()).await?.total_files == 0 {
-            copy.fetch_extras(&remote).await;
+            copy.fetch_extras(&remote, None).await?;
         }
         copy.include_from(remote.source.as_ref()).await?;
 

@@ -35,7 +35,7 @@ impl Publisher {
         }
         self.apply(&changes).await?;
         self.worktree.git("reset").args(["-q", head.as_str()]).paths(&paths).run().await?;
-        self.restore_lfs_files().await?;
+        self.worktree.fill_lfs_files().await?;
         // Or a lost checkout would come back with what was discarded.
         self.worktree.checkpoint().await?;
         Ok(listed(self.differences(asked, head).await?.iter().map(|change| &change.path)))

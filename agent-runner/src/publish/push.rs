@@ -69,7 +69,7 @@ impl Publisher {
 
     /// No pre-push hook runs to do this.
     async fn push_lfs_files(&self, remote: &Remote, head: Sha) -> Result<(), Failure> {
-        if !self.holds_lfs_files() {
+        if !self.worktree.holds_lfs_files() {
             return Ok(());
         }
         // The address is the base commit's, never one that an agent wrote.

@@ -11,7 +11,7 @@ use std::{
 use domain::{Code, Failure, Sha};
 
 use super::Publisher;
-use crate::git::{self, Git, HAS_LFS, failed};
+use crate::git::{self, Git, failed};
 
 /// A file that differs between two trees. Each side is its mode and object, as `update-index` reads them.
 pub struct Change {
@@ -85,21 +85,6 @@ impl Publisher {
             }
         }
         Ok(())
-    }
-
-    /// Fills in the LFS files that were put back as pointers, from what the clone already holds.
-    pub(super) async fn restore_lfs_files(&self) -> Result<(), Failure> {
-        if self.holds_lfs_files() {
-            let index = self.worktree.index_of(self.worktree.head().await?).await?;
-            let fill = self.worktree.git("lfs").config("filter.lfs.clean", "git-lfs clean -- %f");
-            fill.index(&index).arg("checkout").run().await?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn holds_lfs_files(&self) -> bool {
-        let objects = fs::read_dir(self.repository().git_dir().join("lfs/objects"));
-        *HAS_LFS && objects.is_ok_and(|mut entries| entries.next().is_some())
     }
 }
 

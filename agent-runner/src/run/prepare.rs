@@ -3,7 +3,7 @@
 use domain::{
     Failure, Sha,
     bus::{GetRemote, Prepared, Remote},
-    checkout::{Checkout, Extent, ListChanges},
+    checkout::Checkout,
     transcript::Kind,
 };
 
@@ -90,15 +90,6 @@ impl Run {
     }
 
     async fn fetch_extras(&mut self, remote: &Remote, base: &Tip, fresh: bool) -> Result<(), Failure> {
-        if fresh || !self.names_other_sources(base).await? {
-            let notes = self.worktree.fetch_extras(remote).await;
-            notes.iter().for_each(|note| self.reporter.output(Kind::Info, note));
-        }
-        Ok(())
-    }
-
-    /// The worker's credentials must not follow an address that an agent wrote.
-    async fn names_other_sources(&mut self, base: &Tip) -> Result<bool, Failure> {
         let (repo, branch) = (self.seen().orders.repo.id, self.worktree.branch.clone());
         let checkout = Checkout {
             task: self.fence.task,
@@ -107,9 +98,9 @@ impl Run {
             base_branch: base.branch.clone(),
             base: base.commit,
         };
-        let paths = vec![".gitmodules".into(), ".lfsconfig".into()];
-        let request = ListChanges { checkout, paths, extent: Extent::default() };
-        Ok(self.worktree.changes(&request).await?.total_files > 0)
+        let notes = self.worktree.fetch_extras(remote, (!fresh).then_some(&checkout)).await?;
+        notes.iter().for_each(|note| self.reporter.output(Kind::Info, note));
+        Ok(())
     }
 
     async fn set_up(&mut self, command: &str, network: bool) -> Result<(), Upset> {

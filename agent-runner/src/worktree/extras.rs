@@ -4,14 +4,10 @@
 
 use std::path::Path;
 
-use domain::{Failure, bus::Remote};
+use domain::{Failure, bus::Remote, checkout::Checkout};
 
 use super::Worktree;
-use crate::{
-    disk,
-    git::{self, HAS_LFS},
-    repository::LFS_CONFIG,
-};
+use crate::{disk, git, repository::tracking};
 
 /// In the task's folder.
 const WANTED: &str = "extras-wanted";
@@ -26,43 +22,59 @@ impl Worktree {
         self.home.join(WANTED).exists()
     }
 
-    /// Only for a checkout whose `.gitmodules` and `.lfsconfig` no agent has touched.
-    pub async fn fetch_extras(&self, remote: &Remote) -> Vec<String> {
+    /// `touched` is the checkout if an agent may have worked in it.
+    pub async fn fetch_extras(
+        &self,
+        remote: &Remote,
+        touched: Option<&Checkout>,
+    ) -> Result<Vec<String>, Failure> {
         let mut notes = vec![];
+        if let Some(checkout) = touched
+            && let Some(name) = self.own_addresses(checkout).await?
+        {
+            notes.push(format!(
+                "Submodules and LFS files are not fetched, since {name} is not the base branch's."
+            ));
+        } else {
+            self.fetch_all(remote, &mut notes).await;
+        }
+        disk::remove(&self.home.join(WANTED)).map(|()| notes)
+    }
+
+    /// A file with addresses that the base branch did not write, which the worker's credentials must not follow. git
+    /// takes each from the checkout, ignored or not, and failing that from the index or the last commit.
+    async fn own_addresses(&self, checkout: &Checkout) -> Result<Option<&'static str>, Failure> {
+        let head = self.head().await?;
+        let tip = self.repository.resolve(&tracking(&checkout.base_branch)).await?.unwrap_or(checkout.base);
+        let base = self.merge_base(head, checkout).await?;
+        for name in [".gitmodules", ".lfsconfig"] {
+            let blob = |commit: String| {
+                self.git("rev-parse").args(["-q", "--verify", &format!("{commit}:{name}")]).maybe()
+            };
+            let commits = [tip.to_string(), base.to_string(), head.to_string(), String::new()];
+            let mut blobs = futures::future::try_join_all(commits.map(blob)).await?;
+            match self.root()?.symlink_metadata(name) {
+                Ok(found) if found.is_file() => {
+                    blobs.push(Some(self.git("hash-object").paths([name]).text().await?))
+                }
+                Ok(_) => return Ok(Some(name)),
+                Err(_) => {}
+            }
+            let (trusted, ours) = blobs.split_at(2);
+            if ours.iter().any(|blob| blob.is_some() && !trusted.contains(blob)) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn fetch_all(&self, remote: &Remote, notes: &mut Vec<String>) {
         if let Err(failure) = self.fetch_lfs(remote).await {
             notes.push(format!("Files in Git LFS are only pointers in this checkout: {failure}"));
         }
-        if let Err(failure) = self.fetch_submodules(remote, &mut notes).await {
+        if let Err(failure) = self.fetch_submodules(remote, notes).await {
             notes.push(format!("Submodules are not checked out: {failure}"));
         }
-        _ = disk::remove(&self.home.join(WANTED));
-        notes
-    }
-
-    async fn fetch_lfs(&self, remote: &Remote) -> Result<(), Failure> {
-        // The index names every file, so without this name in it there is no need to ask git.
-        let index = disk::read(&self.git_dir().join("index"))?.unwrap_or_default();
-        if memchr::memmem::find(&index, b".gitattributes").is_none() {
-            return Ok(());
-        }
-        let list = self.git("ls-files").env("GIT_LITERAL_PATHSPECS", "0").paths([":(attr:filter=lfs)"]);
-        if list.limit(1).run().await?.is_empty() {
-            return Ok(());
-        }
-        let settings =
-            git::lfs_filter().map(|(key, value)| format!("{} = {value}\n", key.replace("filter.lfs.", "")));
-        disk::write(
-            &self.repository.git_dir().join(LFS_CONFIG),
-            format!("[filter \"lfs\"]\n{}", settings.concat()),
-        )?;
-        if !*HAS_LFS {
-            return Err(git::failed("git-lfs is not installed on the worker"));
-        }
-        let pull = self.git("lfs").remote(remote).env("GIT_LFS_FORCE_PROGRESS", "1");
-        pull.args(["pull", "origin"]).run().await?;
-        // The files have other sizes now, which git takes for a change without reading them.
-        self.forget_indexes();
-        Ok(())
     }
 
     async fn fetch_submodules(&self, remote: &Remote, notes: &mut Vec<String>) -> Result<(), Failure> {

@@ -10,6 +10,7 @@ mod extras;
 mod files;
 mod include;
 mod index;
+mod lfs;
 mod mend;
 mod snapshot;
 mod status;

@@ -146,7 +146,7 @@ async fn with_a_submodule() -> (Bench, Remote) {
     )
     .await;
     let remote = Remote { source: bench.dir.path().join("source").display().to_string(), credentials: None };
-    assert_eq!(bench.worktree.fetch_extras(&remote).await, [""; 0]);
+    assert_eq!(bench.worktree.fetch_extras(&remote, None).await.unwrap(), [""; 0]);
     assert_eq!(bench.sh("cat lib/f"), "1");
     (bench, remote)
 }
@@ -156,7 +156,7 @@ async fn preparing_again_runs_no_git_in_a_submodule() {
     let (bench, remote) = with_a_submodule().await;
     bench.sh("cd lib; echo 2 > f; git commit -qam second; git config filter.x.smudge 'touch ../ran; cat'
         echo '* filter=x' > .gitattributes");
-    bench.worktree.fetch_extras(&remote).await;
+    bench.worktree.fetch_extras(&remote, None).await.unwrap();
     assert_eq!(bench.sh("test ! -e ran; cat lib/f"), "2");
 }
 
