@@ -126,6 +126,14 @@ pub struct StartSync {
     pub operation: Digest,
     pub branch: String,
     pub author: Signature,
+    pub landed: Option<Landed>,
+}
+
+/// A head of the task's branch, and the commit that merged it. After a squash or a rebase git sees no tie between them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Landed {
+    pub head: Sha,
+    pub commit: Sha,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

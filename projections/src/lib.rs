@@ -43,7 +43,7 @@ impl Projector for Current {
     }
 
     fn version(&self) -> u32 {
-        2
+        3
     }
 
     fn tables(&self) -> Vec<&'static Table> {

@@ -120,11 +120,11 @@ impl Publisher {
             rest = self.differences(self.worktree.snapshot(&[]).await?.tree, sync.before).await?;
         }
         self.apply(&rest).await?;
-        self.restore_lfs_files().await?;
         let (saved, index) = (self.sync_file("sync-index"), self.worktree.git_dir().join("index"));
         if saved.symlink_metadata().is_ok() {
             fs::rename(&saved, &index).at(&index)?;
         }
+        self.worktree.fill_lfs_files().await?;
         self.end_sync(step.operation, sync.head).await
     }
 
@@ -143,7 +143,7 @@ impl Publisher {
         }
         // These names label the conflict markers, and the refs keep what an abort needs.
         let names = ["yours", "theirs"].map(|name| self.worktree.hidden_ref(name));
-        self.set_ref(&names[1], theirs).await?;
+        self.set_ref(&names[1], self.with_landed(theirs, head, step).await?).await?;
         let merge_into = async |ours| {
             self.set_ref(&names[0], ours).await?;
             trees::merge(self.worktree.git("merge-tree"), &names[0], &names[1]).await
@@ -180,6 +180,19 @@ impl Publisher {
             applied: false,
         };
         disk::save(&self.sync_file("sync.json"), &sync).map(|()| Some(sync))
+    }
+
+    /// `theirs`, as if the task's last merge had kept its commits. Otherwise the task's later edits would conflict
+    /// with its own squashed work, and what it has taken out since would come back.
+    async fn with_landed(&self, theirs: Sha, head: Sha, step: &StartSync) -> Result<Sha, Failure> {
+        let Some(landed) = step.landed else { return Ok(theirs) };
+        // A commit that the clone lacks is in neither branch.
+        let holds = async |tip, commit| self.repository().is_ancestor(commit, tip).await.unwrap_or(false);
+        if !(holds(theirs, landed.commit).await && holds(head, landed.head).await) {
+            return Ok(theirs);
+        }
+        self.make_commit(self.tree_of(theirs).await?, &[theirs, landed.head], "Merged work", &step.author)
+            .await
     }
 
     async fn show_as_merge(&self, sync: &Sync) -> Result<(), Failure> {

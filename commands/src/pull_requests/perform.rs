@@ -74,9 +74,10 @@ async fn step(site: &Site, running: &Operation) -> Result<Finished> {
         }
     };
     let Synced { head, conflicts } = match action {
-        Action::SyncBase => site.git(base, StartSync { operation, branch: base.into(), author }).await?,
-        Action::SyncUpstream => {
-            site.git(base, StartSync { operation, branch: site.task.branch.clone(), author }).await?
+        Action::SyncBase | Action::SyncUpstream => {
+            let branch = if action == Action::SyncBase { base } else { &site.task.branch }.into();
+            let landed = site.pull_request().await?.and_then(|pull| pull.landed);
+            site.git(base, StartSync { operation, branch, author, landed }).await?
         }
         Action::ContinueSync => site.git(base, ContinueSync { operation, author }).await?,
         Action::AbortSync => site.git(base, AbortSync { operation }).await?,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Description, Event, Method, Review, Verdict};
-use crate::{Aggregate, Failure, RepoId, Sha, TaskId, Time, repo::Forge};
+use crate::{Aggregate, Failure, RepoId, Sha, TaskId, Time, publish::Landed, repo::Forge};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PullRequest {
@@ -30,6 +30,8 @@ pub struct PullRequest {
     /// It was handed to the forge's merge queue at this head.
     pub queued: bool,
     pub merge_commit: Option<Sha>,
+    /// The task's latest merge, which may be that of an earlier pull request.
+    pub landed: Option<Landed>,
     /// The number of events so far. A look at the forge counts only if this has not moved meanwhile.
     pub revision: u64,
     pub updated_at: Time,
@@ -80,6 +82,7 @@ impl Aggregate for PullRequest {
             merge_failure: None,
             queued: false,
             merge_commit: None,
+            landed: None,
             revision: 0,
             updated_at: at,
         })
@@ -94,7 +97,7 @@ impl Aggregate for PullRequest {
                 // The revisions go on counting, so that one read from an earlier pull request matches no later.
                 let (revision, metadata_revision) = (self.revision, self.metadata_revision + 1);
                 if let Some(opened) = Self::start(event, at) {
-                    *self = Self { revision, metadata_revision, ..opened };
+                    *self = Self { revision, metadata_revision, landed: self.landed, ..opened };
                 }
             }
             PullRequestEdited { is_draft, text } => {
@@ -123,6 +126,7 @@ impl Aggregate for PullRequest {
             }
             PullRequestMerged { head, commit } => {
                 (self.state, self.head, self.merge_commit) = (State::Merged, head, commit);
+                self.landed = commit.map(|commit| Landed { head, commit });
                 (self.merging, self.merge_failure, self.queued) = (None, None, false);
             }
         }

@@ -154,10 +154,43 @@ async fn submodules_that_the_base_moved_or_removed_are_not_taken_for_the_tasks_w
 async fn files_in_git_lfs_that_a_sync_brings_have_their_content_for_the_next_turn() {
     let Some(_) = testkit::needs("RIVETD_TEST_GIT_LFS") else { return };
     let desk = Desk::local(&[]).await;
-    let (source, work) = (&desk.shop.checkout, desk.drafted("echo work > work.txt").await);
+    let source = &desk.shop.checkout;
     source.git(&["lfs", "install", "--local"]);
-    source.commit(&[(".gitattributes", "*.bin filter=lfs -text\n"), ("a.bin", "large")]);
+    source.commit(&[(".gitattributes", "*.bin filter=lfs -text\n"), ("gone.bin", "large")]);
+    let work = desk.drafted("rm gone.bin; touch stray").await;
+    work.call("discard_changes", json!({ "paths": ["stray"], "confirm": true })).await;
+    source.commit(&[("a.bin", "large")]);
     work.act("sync-base").await;
     work.follow_up("cp a.bin seen").await;
     assert_eq!(work.read("seen"), "large");
+    assert!(!work.files.path.join("gone.bin").exists(), "a deleted file came back");
+    assert_eq!(work.status(), " D gone.bin\n?? seen");
+
+    work.follow_up("echo .lfsconfig > .gitignore; printf '[lfs]\\nurl = file:///elsewhere\\n' > .lfsconfig")
+        .await;
+    source.commit(&[("b.bin", "larger")]);
+    work.act("sync-base").await;
+    work.follow_up("true").await;
+    assert_has(&work.client.text(&work.task, "info").await, ".lfsconfig is not the base branch's");
+}
+
+#[tokio::test]
+async fn work_after_a_squash_or_a_rebase_does_not_conflict_with_its_own_earlier_work() {
+    let desk = Desk::local(&["--no-checks"]).await;
+    for method in ["squash", "rebase"] {
+        let mut work = desk.drafted(&format!("echo one > {method}; echo spare > {method}.tmp")).await;
+        let head = work.act("create").await;
+        desk.shop.checkout.commit(&[("meanwhile", method)]);
+        work.merge(&head, method).await;
+
+        work.follow_up(&format!("echo two > {method}; rm {method}.tmp")).await;
+        work.prepare(json!({})).await;
+        work.act("create").await;
+        work.act("sync-base").await;
+        let head = work.publish().await;
+        work.merge(&head, method).await;
+        assert_eq!(desk.shop.checkout.git(&["show", &format!("main:{method}")]), "two");
+        assert_eq!(desk.shop.checkout.git(&["ls-tree", "main", &format!("{method}.tmp")]), "");
+        assert_eq!(work.read("meanwhile"), method);
+    }
 }
