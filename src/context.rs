@@ -164,14 +164,26 @@ impl Context {
     pub async fn open(&self) -> Result<Opened> {
         let opened = self.open_bare().await?;
         if organizations::bootstrap(&opened.app, operator_email).await? {
-            // After a mistyped --data, a check or a backup of the new store would otherwise look like success.
-            let place = match &self.location {
-                Location::Sqlite(file) => file.display().to_string(),
-                Location::Postgres(_) => "the database".into(),
-            };
-            eprintln!("note: {place} had no log, so this is a new one, with the organisation `default`");
+            eprintln!(
+                "note: {} had no log, so this is a new one, with the organisation `default`",
+                self.place()
+            );
         }
         Ok(opened)
+    }
+
+    /// For a check or a copy, which after a mistyped `--data` would succeed on a new store.
+    pub async fn open_existing(&self) -> Result<Opened> {
+        let no_log = || anyhow::anyhow!("{} holds no log; check --data and --database-url", self.place());
+        if self.database_files().first().is_some_and(|file| matches!(file.try_exists(), Ok(false))) {
+            return Err(no_log());
+        }
+        let opened = self.open_bare().await?;
+        if opened.app.organization_ids().await?.is_empty() { Err(no_log()) } else { Ok(opened) }
+    }
+
+    fn place(&self) -> String {
+        self.database_files().first().map_or("the database".into(), |file| file.display().to_string())
     }
 
     pub async fn organization(&self, app: &App) -> Result<OrgId> {

@@ -75,7 +75,7 @@ pub enum Command {
 pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
     let out = context.out;
     let open = async || {
-        let app = context.open().await?.app;
+        let app = context.open_existing().await?.app;
         anyhow::Ok((context.organization(&app).await?, app))
     };
     match command {
@@ -131,7 +131,7 @@ async fn verify(
             // A store that has been emptied must not be given a new organisation, and then pass.
             let app = match checkpoint {
                 Some(_) => context.open_bare().await?.app,
-                None => context.open().await?.app,
+                None => context.open_existing().await?.app,
             };
             let org = match &checkpoint {
                 Some(checkpoint) if context.org.is_none() => checkpoint.org.clone(),
@@ -242,7 +242,7 @@ fn read_checkpoint(file: Option<PathBuf>) -> Result<Option<Checkpoint>> {
 }
 
 pub async fn replay(context: &Context) -> Result<()> {
-    let store = context.open().await?.app.store.clone();
+    let store = context.open_existing().await?.app.store.clone();
     // Side by side, under one bar that follows whichever is behind.
     let bar = std::sync::Arc::new((progress("Replaying"), parking_lot::Mutex::new([0; 2])));
     let part = |number: usize| {

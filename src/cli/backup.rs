@@ -30,7 +30,7 @@ pub struct Restore {
 }
 
 pub async fn backup(Backup { file }: Backup, context: &Context) -> Result<()> {
-    let (app, file) = (context.open().await?.app, std::path::absolute(file)?);
+    let (app, file) = (context.open_existing().await?.app, std::path::absolute(file)?);
     let waiting = spinner("Copying");
     let bytes = app.store.backup(&file).await?;
     drop(waiting);
@@ -49,14 +49,16 @@ pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result
             let restored = Store::restore(location, &file, projectors, progress("Verifying")).await?;
             // A backup is taken before it is noted, so it does not know of itself.
             let app = context.open_bare().await?.app;
-            commands::history::note_backup(&app, &std::path::absolute(file)?).await?;
+            for copy in [&std::path::absolute(file)?].into_iter().chain(&restored.set_aside) {
+                commands::history::note_backup(&app, copy).await?;
+            }
             restored
         }
         None => store::Restored { heads: context.store().await?.raise_epochs().await?, set_aside: None },
     };
     context.out.show(&restored, || {
         let events: u64 = restored.heads.iter().map(|head| head.position).sum();
-        let aside = restored.set_aside.as_ref().map(|file| format!("\nThe damaged store is now {}.", file.display()));
+        let aside = restored.set_aside.as_ref().map(|file| format!("\nThe store as it was is kept as {}, until you delete it.", file.display()));
         format!(
             "Restored {events} events. Whatever was revoked or erased since the backup is back: do that again.{}",
             aside.unwrap_or_default()

@@ -17,7 +17,7 @@ use crate::{Error, Fault, Head, Location, Projector, Result, Store};
 #[serde(rename_all = "camelCase")]
 pub struct Restored {
     pub heads: Vec<Head>,
-    /// Where the former store went, if it was too damaged to be overwritten.
+    /// Where the former store is now, if it held anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub set_aside: Option<PathBuf>,
 }
@@ -29,19 +29,7 @@ impl Store {
         let file = std::path::absolute(file)?;
         self.long(move |_, conn, job| {
             let source = conn.sqlite().ok_or_else(|| only_sqlite("pg_dump"))?;
-            if file.symlink_metadata().is_ok() {
-                return Err(Error::Invalid(format!("{} exists already", file.display())));
-            }
-            let directory = file.parent().unwrap_or(&file);
-            let copy = tempfile::Builder::new().prefix(".rivetd-backup").tempfile_in(directory);
-            let copy =
-                copy.map_err(|error| Error::Io(format!("cannot write {}: {error}", file.display())))?;
-            vacuum_into(source, copy.path())?;
-            copy.as_file().sync_all()?;
-            job.check()?;
-            let size = copy.persist_noclobber(&file).map_err(|failed| failed.error)?.metadata()?.len();
-            std::fs::File::open(directory)?.sync_all()?;
-            Ok(size)
+            copy_to(source, &file, || job.check())
         })
         .await
     }
@@ -55,6 +43,7 @@ impl Store {
         progress: impl Fn(u64, u64) + Send + Sync + 'static,
     ) -> Result<Restored> {
         let Location::Sqlite(live) = location else { return Err(only_sqlite("pg_restore")) };
+        let live = std::path::absolute(live)?;
         let (source, beside) = (file.to_owned(), live.clone());
         let staging = Job::run(move |_| stage(&source, &beside)).await?;
         let staged = staging.path().join(STAGED);
@@ -69,9 +58,9 @@ impl Store {
             match overwrite(&live, &staged) {
                 Err(Error::Corrupt(_)) => {
                     let set_aside = Some(set_aside(&live)?);
-                    Ok(Restored { heads: overwrite(&live, &staged)?, set_aside })
+                    Ok(Restored { set_aside, ..overwrite(&live, &staged)? })
                 }
-                heads => Ok(Restored { heads: heads?, set_aside: None }),
+                restored => restored,
             }
         })
         .await
@@ -119,7 +108,8 @@ fn stage(file: &Path, live: &Path) -> Result<TempDir> {
 }
 
 /// One transaction of the live database takes every page, so a crash leaves the old store or the new.
-fn overwrite(live: &Path, staged: &Path) -> Result<Vec<Head>> {
+fn overwrite(live: &Path, staged: &Path) -> Result<Restored> {
+    let aside = dated(live, "replaced");
     let open = |path: &Path| Db::new(Location::Sqlite(path.into()))?.connect(Role::Long);
     let (mut live, mut staged) = (open(live)?, open(staged)?);
     // Every other connection, even an idle one, holds a lock that this conflicts with.
@@ -129,12 +119,33 @@ fn overwrite(live: &Path, staged: &Path) -> Result<Vec<Head>> {
         other => other,
     })?;
     let former = if live.has_table("heads")? { log::heads(&mut *live)? } else { vec![] };
+    // The wrong backup, or the wrong data directory, must not cost what has happened since.
+    let set_aside = (!former.is_empty()).then_some(aside);
     let heads = raise_epochs(&mut *staged, &former.into_iter().map(|tip| (tip.org, tip.epoch)).collect())?;
     let (Some(from), Some(to)) = (staged.sqlite(), live.sqlite()) else {
         return Err(only_sqlite("pg_restore"));
     };
+    if let Some(aside) = &set_aside {
+        copy_to(to, aside, || Ok(()))?;
+    }
     Backup::new(from, to)?.run_to_completion(i32::MAX, Duration::from_millis(10), None)?;
-    Ok(heads)
+    Ok(Restored { heads, set_aside })
+}
+
+/// Gives the size of the new file, which appears only if it is whole and `still_wanted`.
+fn copy_to(source: &Connection, file: &Path, still_wanted: impl Fn() -> Result<()>) -> Result<u64> {
+    if file.symlink_metadata().is_ok() {
+        return Err(Error::Invalid(format!("{} exists already", file.display())));
+    }
+    let directory = file.parent().unwrap_or(file);
+    let copy = tempfile::Builder::new().prefix(".rivetd-backup").tempfile_in(directory);
+    let copy = copy.map_err(|error| Error::Io(format!("cannot write {}: {error}", file.display())))?;
+    vacuum_into(source, copy.path())?;
+    copy.as_file().sync_all()?;
+    still_wanted()?;
+    let size = copy.persist_noclobber(file).map_err(|failed| failed.error)?.metadata()?.len();
+    std::fs::File::open(directory)?.sync_all()?;
+    Ok(size)
 }
 
 fn raise_epochs(conn: &mut dyn Conn, former: &HashMap<String, u64>) -> Result<Vec<Head>> {
@@ -149,16 +160,21 @@ fn raise_epochs(conn: &mut dyn Conn, former: &HashMap<String, u64>) -> Result<Ve
 }
 
 fn set_aside(live: &Path) -> Result<PathBuf> {
-    let with = |path: &Path, suffix: &str| {
-        PathBuf::from_iter([[path.as_os_str(), suffix.as_ref()].join("".as_ref())])
-    };
-    let aside = with(live, &chrono::Utc::now().format(".damaged-%Y%m%dT%H%M%S%3f").to_string());
+    let aside = dated(live, "damaged");
     for suffix in ["-wal", "-shm", ""] {
         if with(live, suffix).exists() {
             std::fs::rename(with(live, suffix), with(&aside, suffix))?;
         }
     }
     Ok(aside)
+}
+
+fn dated(live: &Path, why: &str) -> PathBuf {
+    with(live, &format!(".{why}-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f")))
+}
+
+fn with(path: &Path, suffix: &str) -> PathBuf {
+    [path.as_os_str(), suffix.as_ref()].join("".as_ref()).into()
 }
 
 fn vacuum_into(source: &Connection, file: &Path) -> Result<()> {

@@ -21,9 +21,13 @@ async fn first_commands_that_race_make_one_organisation_with_one_owner() {
 }
 
 #[tokio::test]
-async fn a_command_that_starts_a_new_log_says_so() {
+async fn a_new_log_is_announced_and_is_never_started_by_a_check_or_a_copy() {
     let rivetd = Rivetd::default();
-    assert!(rivetd.run(&["audit", "verify"]).await.stderr.contains("had no log"));
+    let backup = rivetd.root().join("backup.db").display().to_string();
+    for command in [&["audit", "verify"][..], &["audit", "export"], &["replay"], &["backup", &backup]] {
+        assert!(rivetd.fails(command).await.contains("holds no log"), "{command:?}");
+    }
+    assert!(rivetd.run(&["org", "list"]).await.stderr.contains("had no log"));
     assert_eq!(rivetd.run(&["audit", "verify"]).await.stderr, "");
 }
 
@@ -175,7 +179,7 @@ async fn a_start_that_takes_long_can_be_stopped() {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut rivetd = Rivetd::default();
     rivetd.launch_server(&["--repo", &format!("http://{}/shop.git", silent.local_addr().unwrap())]);
-    let _asked = silent.accept().await.unwrap();
+    let _asked = tokio::time::timeout(testkit::PATIENCE, silent.accept()).await.unwrap();
     rivetd.signal(rustix::process::Signal::TERM);
     assert!(
         testkit::eventually("it has ended", async || rivetd.exited()).await.success(),

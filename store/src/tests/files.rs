@@ -92,7 +92,10 @@ async fn a_backup_taken_under_load_comes_back_whole_in_a_new_epoch() {
     let (once, twice) = (site.restore(&copy).await.unwrap(), site.restore(&copy).await.unwrap());
     assert!(1 < once.heads[0].epoch && once.heads[0].epoch < twice.heads[0].epoch);
     assert!(twice.heads[0].position.is_multiple_of(2));
-    assert_eq!(std::fs::read_dir(site.file("data")).unwrap().count(), 1);
+    assert_eq!(std::fs::read_dir(site.file("data")).unwrap().count(), 3, "the store and two former ones");
+    let undone = Site::sqlite();
+    assert_eq!(undone.restore(&once.set_aside.unwrap()).await.unwrap().set_aside, None);
+    assert_eq!(count(&undone.open().await, "after").await, Some(1));
     let store = site.open().await;
     assert_eq!(store.heads().await, Ok(twice.heads));
     assert_eq!((count(&store, "after").await, search(&store, "first").await), (None, vec![1]));
