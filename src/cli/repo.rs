@@ -49,7 +49,7 @@ pub enum Command {
     Remove { repo: String },
 }
 
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 pub struct Options {
     /// [default: the last part of its path]
     #[arg(long)]
@@ -117,6 +117,7 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             ("Added", repos::add(caller, policy, settings).await?)
         }
         Command::Set { repo, options } => {
+            anyhow::ensure!(options != Options::default(), "nothing to change; see `rivetd repo set --help`");
             let change = |policy: &mut _, settings: &mut _| options.apply(policy, settings);
             ("Changed", repos::configure(caller, resolve(caller, &repo).await?, change).await?)
         }
@@ -159,8 +160,10 @@ pub async fn resolve(caller: &Caller, wanted: &str) -> Result<RepoId> {
     let by_name = repos::resolve(caller, wanted).await;
     if by_name.is_err() {
         let path = std::fs::canonicalize(wanted).ok();
-        let holds =
-            |source: &str| source == wanted || path.as_ref().is_some_and(|path| path.starts_with(source));
+        let holds = |source: &str| {
+            repos::is_same_source(source, wanted)
+                || path.as_ref().is_some_and(|path| path.starts_with(source))
+        };
         let matching =
             repos::usable(caller).await?.into_iter().filter(|(_, repo)| holds(&repo.settings.source));
         if let Some((id, _)) = matching.max_by_key(|(_, repo)| repo.settings.source.len()) {
@@ -178,6 +181,7 @@ async fn describe(caller: &Caller, source: &str, options: &Options) -> Result<(P
     let credentials = pull_requests::remote_of(caller, forge, source.trim()).await?.credentials;
     let agent_runner::Source { source, name, default_branch, local } =
         agent_runner::inspect(source, credentials.as_ref()).await?;
+    let name = repos::usual_name(caller, &source, name).await;
     let mut settings = Settings { name, source, default_branch, branch_pinned: local, ..Settings::default() };
     let mut policy = Policy { forge, ..Policy::default() };
     options.apply(&mut policy, &mut settings);

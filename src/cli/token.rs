@@ -3,10 +3,7 @@
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use commands::admin::{members, tokens};
-use domain::{
-    TokenId,
-    token::{Grant, Scope},
-};
+use domain::token::{Grant, Scope};
 use strum::VariantArray;
 
 use super::out::{joined, local};
@@ -45,8 +42,11 @@ pub enum Command {
         user: Option<String>,
     },
     /// Revoke a token, from its next request on
-    #[command(after_help = "Example:\n  rivetd token revoke tok_06b3...")]
-    Revoke { id: TokenId },
+    #[command(after_help = "Example:\n  rivetd token revoke laptop")]
+    Revoke {
+        /// Its id, its name, or the token itself (- reads it from stdin)
+        token: String,
+    },
 }
 
 fn scope() -> impl TypedValueParser<Value = Scope> {
@@ -95,7 +95,8 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
                 ]
             })
         }
-        Command::Revoke { id } => {
+        Command::Revoke { token } => {
+            let id = tokens::resolve(caller, &super::or_stdin(token)?).await?;
             let token = tokens::revoke(caller, id).await?;
             context.out.show(&token, || format!("Revoked {} ({id}).", token.name))
         }

@@ -117,30 +117,34 @@ pub async fn resolve_removed(caller: &Caller, wanted: &str) -> Result<RepoId> {
 }
 
 pub async fn with_source(caller: &Caller, source: &str) -> Result<Option<(RepoId, Repo)>> {
-    // A forge serves a repository under any letter case, with or without `.git`.
-    let plain = |source: &str| match source.contains("://") {
-        true => source.to_lowercase().trim_end_matches('/').trim_end_matches(".git").to_owned(),
-        false => source.to_owned(),
-    };
-    Ok(usable(caller).await?.into_iter().find(|(_, repo)| plain(&repo.settings.source) == plain(source)))
+    Ok(usable(caller).await?.into_iter().find(|(_, repo)| is_same_source(&repo.settings.source, source)))
 }
 
-/// People and Linear's mapping choose a repository by its name. A second `api` becomes `partner/api`.
-async fn with_own_name(caller: &Caller, id: RepoId, mut settings: Settings) -> Result<Settings> {
-    let others = usable(caller).await?;
-    let is_taken =
-        |name: &str| others.iter().any(|(other, repo)| *other != id && same(&repo.settings.name, name));
-    let mut parts = settings.source.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
-    if is_taken(&settings.name)
-        && let (Some(name), Some(owner)) = (parts.next().filter(|name| *name == settings.name), parts.next())
-    {
-        settings.name = format!("{owner}/{name}");
-    }
-    if is_taken(&settings.name) {
-        let failure = Failure::invalid(format!("another repository is called {}", settings.name));
+/// A forge serves a repository under any letter case, with or without `.git`.
+pub fn is_same_source(one: &str, other: &str) -> bool {
+    one == other || integrations::forge::is_remote(one) && same(stem(one), stem(other))
+}
+
+fn stem(source: &str) -> &str {
+    source.trim().trim_end_matches('/').trim_end_matches(".git")
+}
+
+/// People and Linear's mapping choose a repository by its name.
+async fn require_free(caller: &Caller, name: &str) -> Result<()> {
+    if usable(caller).await?.iter().any(|(_, repo)| same(&repo.settings.name, name)) {
+        let failure = Failure::invalid(format!("another repository is called {name}"));
         return Err(failure.hint("Give this one another with --name."));
     }
-    Ok(settings)
+    Ok(())
+}
+
+/// What a repository is called unless someone names it. A second `api` becomes `partner/api`.
+pub async fn usual_name(caller: &Caller, source: &str, name: String) -> String {
+    let owner = stem(source).trim_end_matches('/').rsplit(['/', ':']).nth(1);
+    match owner {
+        Some(owner) if require_free(caller, &name).await.is_err() => format!("{owner}/{name}"),
+        _ => name,
+    }
 }
 
 pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<RepoView> {
@@ -152,11 +156,9 @@ pub async fn add(caller: &Caller, policy: Policy, settings: Settings) -> Result<
                 let failure = Failure::invalid(format!("{} is already added, as {other}", settings.source));
                 return Err(failure.hint("Change its settings with `rivetd repo set`."));
             }
+            require_free(caller, &settings.name).await?;
             let mut repo = tx.create::<Repo>(id);
-            repo.emit([Event::RepositoryAdded {
-                policy,
-                text: with_own_name(caller, id, settings.clone()).await?,
-            }]);
+            repo.emit([Event::RepositoryAdded { policy, text: settings.clone() }]);
             Ok(RepoView::new(caller, id, repo.into_state()?).await)
         })
         .await
@@ -172,7 +174,7 @@ pub async fn add_by_url(caller: &Caller, url: &str) -> Result<RepoView> {
         ));
     }
     let source = url.as_str().trim_end_matches('/');
-    let name = source.rsplit('/').next().unwrap_or_default().trim_end_matches(".git").into();
+    let name = usual_name(caller, source, stem(source).rsplit('/').next().unwrap_or_default().into()).await;
     let policy =
         Policy { forge: crate::pull_requests::usual_forge(caller, source).await?, ..Policy::default() };
     add(caller, policy, Settings { name, source: source.into(), ..Settings::default() }).await
@@ -191,7 +193,10 @@ pub async fn configure(
         let repo = stream.get()?;
         let (mut policy, mut settings) = (repo.policy, repo.settings.clone());
         change(&mut policy, &mut settings);
-        let settings = with_own_name(caller, id, checked(caller, &repo.settings, settings)?).await?;
+        let settings = checked(caller, &repo.settings, settings)?;
+        if !same(&settings.name, &repo.settings.name) {
+            require_free(caller, &settings.name).await?;
+        }
         stream.emit(repo.configure(policy, settings));
         stream.into_state()
     };

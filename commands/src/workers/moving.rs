@@ -122,7 +122,9 @@ impl Place {
     }
 
     fn has_room(&self) -> bool {
-        self.tasks < self.presence.heartbeat.max_runs as usize
+        // A task that waits for a person in one conversation may run in another, which only the worker counts.
+        let heartbeat = &self.presence.heartbeat;
+        self.tasks.max(heartbeat.runs as usize) < heartbeat.max_runs as usize
     }
 
     /// Only a `private` task, which holds nobody else's words, may go to its creator's own machine.
