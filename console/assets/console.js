@@ -57,11 +57,20 @@ function update(fresh, from) {
 function replace(old, now) {
   const unfolded = all("details", old).map((details) => details.hasAttribute("open"));
   all("details", now).forEach((details, index) => details.toggleAttribute("open", unfolded[index] ?? false));
-  all("form > .failure", old).forEach((refusal) => all("form", now)[0]?.append(refusal.cloneNode(true)));
+  for (const refusal of all("form > .failure", old)) {
+    const same = all("form", now).find((form) => purpose(form) === purpose(refusal.parentElement ?? old));
+    same?.append(refusal.cloneNode(true));
+  }
   if (old.isEqualNode(now) || old.querySelector("form[aria-busy]")) return;
   const focused = old.contains(document.activeElement) ? document.activeElement?.getAttribute("href") : null;
   old.replaceWith(now);
   if (focused) all("a", now).find((link) => link.getAttribute("href") === focused)?.focus();
+}
+
+/** @type {(form: HTMLElement) => string} */
+function purpose(form) {
+  const values = all("button, [type=hidden]:not([name=request])", form).map((part) => part.getAttribute("value"));
+  return [form.getAttribute("action"), ...values].join(" ");
 }
 
 /** @type {(changed: Changed) => void} */
