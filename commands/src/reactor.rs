@@ -1,7 +1,7 @@
 //! Reactors finish intents: they look at the state and at the world, act, and append the outcome.
 //!
 //! They keep no position in the log. An event prompts a look at once, and a sweep finds whatever a crash or
-//! another gateway left undone, so a replay starts no effect. A lease keeps two processes off one subject.
+//! another gateway left undone, so a replay starts no effect. A lease keeps two processes off one intent.
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -108,6 +108,16 @@ impl App {
                 }
             }
         });
+    }
+
+    /// For a command that has its outcome and is about to exit: a lease that it left would hold up the next one.
+    pub async fn wind_down(&self) {
+        let idle = async {
+            while !self.reactions.0.lock().is_empty() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(1), idle).await;
     }
 
     fn take_prompt(&self, lease: &str) -> bool {

@@ -13,7 +13,7 @@ use testkit::{
     linear::{Linear, WEBHOOK_SECRET, sign},
 };
 
-use super::{Timings, tools};
+use super::Timings;
 use crate::{
     measure::millis,
     seed::succeed,
@@ -95,7 +95,8 @@ pub async fn fork(site: &Site, task: &TaskRef, timings: &mut Timings) -> TaskRef
 }
 
 pub async fn merge(site: &mut Site, task: &TaskRef, timings: &mut Timings) {
-    tools::open(&mut site.wire, task, 10, &mut Timings::default()).await;
+    assert_eq!(run(site, "task sync", &[&task.id], timings).await["state"], "done");
+    assert_eq!(run(site, "task pr", &[&task.id], timings).await["pullRequest"]["state"], "open");
     assert_eq!(run(site, "task merge", &[&task.id], timings).await["merged"], true);
 }
 

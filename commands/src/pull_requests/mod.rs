@@ -28,7 +28,7 @@ pub use poll::deliver;
 pub use prepare::{Generate, Prepare, Prepared, prepare};
 pub(crate) use reactors::{CANDIDATES, OPERATIONS, PULL_REQUESTS};
 use tokio::time::Instant;
-pub use workspace::{DraftView, PullRequestView, Workspace, view, workspace};
+pub use workspace::{DraftView, PullRequestView, Workspace, refreshed, until_checked, view, workspace};
 
 use crate::{Actor, Result};
 

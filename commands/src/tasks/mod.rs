@@ -12,7 +12,7 @@ pub use checkout::{FilePage, changes, checkout_of, list_changes, read_file};
 pub use control::{ChatState, abandon, answer, approve, archive, cancel, restore, send_message};
 pub use create::{Created, NewChat, NewTask, create_chat, create_task};
 pub use feed::{Changed, Feed};
-pub use output::{Entry, MAX_WAIT, Output, OutputQuery, Source, output};
+pub use output::{Entry, MAX_WAIT, Output, OutputQuery, Source, last_seq, output};
 pub use read::{
     ChatView, PromptView, TaskList, TaskQuery, TaskSummary, TaskView, UsageView, get_task, list_tasks,
 };

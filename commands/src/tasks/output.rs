@@ -127,6 +127,12 @@ async fn page(caller: &Caller, id: TaskId, chat: Option<ChatId>, after: u64, lim
     }
 }
 
+/// That of the transcript's latest entry.
+pub async fn last_seq(caller: &Caller, id: TaskId) -> Result<u64> {
+    caller.task(id).await?;
+    Ok(caller.view::<projections::State<Transcript>>(id.as_str()).await?.map_or(0, |row| row.revision))
+}
+
 /// The whole text of a message or prompt.
 pub(crate) async fn words(actor: &Actor, task: TaskId, said: Said) -> Result<String> {
     let store = &actor.app.store;

@@ -58,6 +58,9 @@ pub enum Command {
         id: Target,
         /// The message, or - to read it from stdin
         text: String,
+        /// Print the transcript until the turn ends, and fail unless it ends as done
+        #[arg(long, short, alias = "follow")]
+        wait: bool,
         /// Send it as this member [default: the owner]
         #[arg(long, value_name = "EMAIL")]
         user: Option<String>,
@@ -99,6 +102,8 @@ pub enum Command {
         #[arg(long)]
         stat: bool,
     },
+    Pr(super::publish::Pr),
+    Sync(super::publish::Sync),
     Merge(super::merge::Merge),
     /// Take a finished task out of the list, keeping all its files
     #[command(after_help = "Example:\n  rivetd task archive wt_06b3...")]

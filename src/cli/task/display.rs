@@ -2,10 +2,14 @@
 
 use commands::{
     discussion::{CommentView, DiscussionView},
-    pull_requests::PullRequestView,
     tasks::{TaskList, TaskSummary, TaskView},
 };
-use domain::{ChatId, checkout::Changes, task::PromptId};
+use domain::{
+    ChatId,
+    checkout::Changes,
+    pull_request::{CheckState, PullRequest},
+    task::PromptId,
+};
 
 use crate::cli::out::{Out, local, table};
 
@@ -26,7 +30,7 @@ pub fn list(list: &TaskList) -> String {
         + &more.unwrap_or_default()
 }
 
-pub fn task(task: &TaskView, program: &str) -> String {
+pub fn task(task: &TaskView, pull: Option<&PullRequest>, program: &str) -> String {
     let base = task.base_branch.as_ref().map(|base| format!(", from {base}")).unwrap_or_default();
     let offline = if task.worker_online == Some(false) { " (offline)" } else { "" };
     let cost = task.usage.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
@@ -39,10 +43,7 @@ pub fn task(task: &TaskView, program: &str) -> String {
     ];
     let issue = task.source.as_ref().map(|source| &source.heading);
     lines.extend(issue.map(|issue| format!("Issue:   {} {}", issue.identifier, issue.url)));
-    lines.extend(task.pull_request.as_ref().map(|pull| {
-        let PullRequestView { number, state, head_sha, checks_state, url, .. } = pull;
-        format!("Pull:    #{number} is {state} at {head_sha} (checks: {checks_state}), {url}")
-    }));
+    lines.extend(pull.map(|pull| format!("Pull:    {}", pull_request(pull))));
     lines.extend(task.error.as_ref().map(|error| format!("Error:   {error}")));
     for chat in &task.chats {
         lines.push(format!("\n{} ({}) is {}: {}", chat.chat_id, chat.provider, chat.status, chat.title));
@@ -53,6 +54,17 @@ pub fn task(task: &TaskView, program: &str) -> String {
                 how_to_answer(program, chat.chat_id, prompt.id)
             ));
         }
+    }
+    lines.join("\n")
+}
+
+/// With what its failed checks said.
+pub fn pull_request(pull: &PullRequest) -> String {
+    let PullRequest { number, state, head, verdict, url, .. } = pull;
+    let mut lines = vec![format!("#{number} is {state} at {head} (checks: {verdict}), {url}")];
+    for check in pull.checks.values().filter(|check| check.state == CheckState::Failure) {
+        lines.push(format!("  Failed: {} {}", check.name, check.url.as_deref().unwrap_or_default()));
+        lines.extend(check.output.iter().flat_map(|output| output.lines()).map(|line| format!("    {line}")));
     }
     lines.join("\n")
 }
@@ -89,6 +101,9 @@ pub fn changes(out: Out, changes: &Changes, stat: bool) -> anyhow::Result<()> {
         );
     }
     if !stat {
+        if changes.total_files == 0 && !out.json {
+            eprintln!("No changes.");
+        }
         return out.show_exactly(changes, || {
             changes.files.iter().filter_map(|file| file.diff.as_deref()).collect()
         });

@@ -5,7 +5,10 @@ use commands::{
     Caller,
     pull_requests::{self, MergeRequest, MergeState},
 };
-use domain::{Sha, pull_request::Method};
+use domain::{
+    Sha,
+    pull_request::{Method, State},
+};
 
 use super::args::Target;
 use crate::context::Context;
@@ -31,11 +34,12 @@ pub struct Merge {
 
 pub async fn run(args: Merge, caller: &Caller, context: &Context) -> Result<()> {
     let (id, _) = args.id.task(caller).await?;
-    let known = pull_requests::view(caller, id).await?.map(|pull| pull.head_sha);
+    let before = pull_requests::view(caller, id).await?;
+    let known = before.as_ref().map(|pull| pull.head_sha);
     let pushed = caller.find::<domain::publication::Publication>(id).await?.and_then(|state| state.pushed);
     // Never whatever the head happens to be: what someone else pushed has to be named.
     let reviewed: Sha = match args.head.map(|head| head.trim().to_lowercase()) {
-        None => pushed.context("this task has not been pushed, so it has no pull request")?,
+        None => pushed.context("this task has no pull request; `rivetd task pr` opens one")?,
         Some(head) if head.len() >= 40 => head.parse()?,
         Some(start) => {
             let meant = |head: &Sha| start.len() >= 7 && head.as_str().starts_with(&start);
@@ -47,14 +51,14 @@ pub async fn run(args: Merge, caller: &Caller, context: &Context) -> Result<()> 
     let request = MergeRequest { reviewed, method: args.method, anyway: args.anyway };
     let mut outcome = pull_requests::merge(caller, id, request).await?;
     while outcome.state == MergeState::Running {
-        eprintln!("Still merging. If you stop this, the server finishes it.");
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        super::still_at_work().await;
         outcome = pull_requests::merge(caller, id, request).await?;
     }
     let pull = &outcome.pull_request;
-    context.out.show(&outcome, || match (outcome.merged, outcome.merge_sha) {
-        (false, _) => format!("#{} is in the merge queue of {}.", pull.number, pull.base_branch),
-        (true, None) => format!("#{} is merged into {}.", pull.number, pull.base_branch),
-        (true, Some(commit)) => format!("#{} is merged into {} as {commit}.", pull.number, pull.base_branch),
+    let is = if before.is_some_and(|pull| pull.state == State::Merged) { "was already" } else { "is" };
+    let commit = outcome.merge_sha.map(|commit| format!(" as {commit}")).unwrap_or_default();
+    context.out.show(&outcome, || match outcome.merged {
+        false => format!("#{} is in the merge queue of {}.", pull.number, pull.base_branch),
+        true => format!("#{} {is} merged into {}{commit}.", pull.number, pull.base_branch),
     })
 }

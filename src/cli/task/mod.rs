@@ -5,9 +5,10 @@ pub mod display;
 mod fork;
 mod merge;
 mod printer;
+mod publish;
 mod tail;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, Result};
 use args::Run;
@@ -21,7 +22,7 @@ use commands::{
 };
 use domain::{
     ChatId, TaskId,
-    task::{Answer, Task},
+    task::{Answer, Status, Task},
 };
 pub use printer::Printer;
 
@@ -29,7 +30,6 @@ use super::{or_stdin, repo};
 use crate::context::Context;
 
 pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
-    let out = context.out;
     let member = match &command {
         Command::Run(Run { user, .. })
         | Command::Send { user, .. }
@@ -38,9 +38,18 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
         | Command::Comment { user, .. } => user.as_deref(),
         Command::Fork(fork) => fork.user.as_deref(),
         Command::Merge(merge) => merge.user.as_deref(),
+        Command::Pr(pr) => pr.user.as_deref(),
+        Command::Sync(sync) => sync.user.as_deref(),
         _ => None,
     };
     let caller = &context.operator(member).await?;
+    let status = run_as(command, caller, context).await;
+    caller.app.wind_down().await;
+    status
+}
+
+async fn run_as(command: Command, caller: &Caller, context: &Context) -> Result<ExitCode> {
+    let out = context.out;
     let summary = |task: tasks::TaskSummary| out.show(&task, || display::summary(&task));
     match command {
         Command::Run(run) => return start(run, caller, context).await,
@@ -56,7 +65,8 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
         }
         Command::Show { id } => {
             let task = tasks::get_task(caller, id.task(caller).await?.0).await?;
-            out.show(&task, || display::task(&task, &context.program()))?;
+            let pull = caller.find(task.summary.worktree_id).await?;
+            out.show(&task, || display::task(&task, pull.as_ref(), &context.program()))?;
         }
         Command::Tail { id, after_seq, no_follow } => {
             let source = match id {
@@ -66,18 +76,19 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
             let output = tail::print(caller, context, source, after_seq, !no_follow).await?;
             out.show(&output, String::new)?;
         }
-        Command::Send { id, text, .. } => {
+        Command::Send { id, text, wait, .. } => {
             let chat = *id.chats(caller).await?.last().context("the task has no conversation")?;
-            let sent = tasks::send_message(caller, None, chat, &or_stdin(text)?).await?;
-            out.show(&sent, || format!("Sent to {chat}, which is {}.", sent.status))?;
-        }
-        Command::Cancel { id } => {
-            for chat in id.chats(caller).await? {
-                tasks::cancel(caller, chat).await?;
+            let (source, text) = (Source::Chat(chat), or_stdin(text)?);
+            let before = if wait { tasks::last_seq(caller, id.task(caller).await?.0).await? } else { 0 };
+            let mut sent = tasks::send_message(caller, None, chat, &text).await?;
+            match wait {
+                true => sent.status = tail::print(caller, context, source, before, true).await?.status,
+                false => _ = tail::warn_if_offline(caller, sent.worktree_id).await?,
             }
-            let (id, task) = id.task(caller).await?;
-            summary(tasks::TaskSummary::new(id, &task))?;
+            out.show(&sent, || format!("Sent to {chat}, which is {}.", sent.status))?;
+            return Ok(exit_status(!wait || sent.status == Status::Done));
         }
+        Command::Cancel { id } => summary(cancel(id, caller).await?)?,
         Command::Answer { chat, prompt, allow, always, .. } => {
             let answered = tasks::answer(caller, chat, prompt, Answer { allow, always }).await?;
             out.show(&answered, || if allow { "Allowed." } else { "Denied." }.into())?;
@@ -87,6 +98,8 @@ pub async fn run(command: Command, context: &Context) -> Result<ExitCode> {
             let changes = tasks::changes(caller, id.task(caller).await?.0, paths, extent).await?;
             display::changes(out, &changes, stat)?;
         }
+        Command::Pr(args) => return publish::pr(args, caller, context).await,
+        Command::Sync(args) => return publish::sync(args, caller, context).await,
         Command::Merge(args) => merge::run(args, caller, context).await?,
         Command::Archive { id } => summary(tasks::archive(caller, id.task(caller).await?.0).await?)?,
         Command::Restore { id } => summary(tasks::restore(caller, id.task(caller).await?.0).await?)?,
@@ -123,17 +136,46 @@ async fn start(run: Run, caller: &Caller, context: &Context) -> Result<ExitCode>
     let mut created = tasks::create_task(caller, run.request_id.as_deref(), &new).await?;
 
     let id = created.worktree_id;
-    if tasks::get_task(caller, id).await?.worker_online == Some(false) {
-        eprintln!("No worker is online, so the task waits until `rivetd serve` runs.");
-    }
     if !run.wait {
+        tail::warn_if_offline(caller, id).await?;
         let follow = format!("Follow it with: {} task tail {id}", context.program());
         context.out.show(&created, || format!("Started {id} on the branch {}.\n{follow}", created.branch))?;
         return Ok(ExitCode::SUCCESS);
     }
+    // An interrupted wait leaves the task running, so its id comes first.
+    eprintln!("Started {id}.");
     created.status = tail::print(caller, context, Source::Task(id), 0, true).await?.status;
     context.out.show(&created, || format!("{id} on the branch {} is {}.", created.branch, created.status))?;
-    Ok(if created.status == domain::task::Status::Done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_status(created.status == Status::Done))
+}
+
+/// Gives the agents a moment to end, so that the status is the outcome and the next command finds the task at rest.
+async fn cancel(target: Target, caller: &Caller) -> Result<tasks::TaskSummary> {
+    let (id, chats) = (target.task(caller).await?.0, target.chats(caller).await?);
+    let mut watch = caller.app.watch(id);
+    for &chat in &chats {
+        tasks::cancel(caller, chat).await?;
+    }
+    let patience = Duration::from_secs(if tail::warn_if_offline(caller, id).await? { 0 } else { 10 });
+    let deadline = tokio::time::Instant::now() + patience;
+    loop {
+        let task = caller.task(id).await?;
+        if chats.iter().all(|&chat| task.chat_status(chat).is_final())
+            || tokio::time::timeout_at(deadline, watch.changed()).await.is_err()
+        {
+            return Ok(tasks::TaskSummary::new(id, &task));
+        }
+    }
+}
+
+/// Between two calls that wait for the same intent.
+async fn still_at_work() {
+    eprintln!("Still at work. If you stop this, the server finishes it.");
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+fn exit_status(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 impl Target {

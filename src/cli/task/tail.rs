@@ -7,6 +7,7 @@ use commands::{
     Caller,
     tasks::{self, Output, OutputQuery, Source},
 };
+use domain::TaskId;
 
 use super::{Printer, display::how_to_answer};
 use crate::context::Context;
@@ -20,10 +21,12 @@ pub async fn print(
     follow: bool,
 ) -> Result<Output> {
     let mut query = OutputQuery { source, after_seq, limit: Some(500), wait: Duration::ZERO };
-    let mut watch = caller.app.watch(match source {
+    let id = match source {
         Source::Task(task) => task,
         Source::Chat(chat) => caller.task_of(chat).await?.0,
-    });
+    };
+    let mut watch = caller.app.watch(id);
+    warn_if_offline(caller, id).await?;
     let (mut printer, mut kept, mut explained) = (Printer::default(), vec![], HashSet::new());
     loop {
         let mut page = tasks::output(caller, query).await?;
@@ -50,4 +53,13 @@ pub async fn print(
         }
         watch.changed().await;
     }
+}
+
+/// Whether the task waits for a worker that is away.
+pub async fn warn_if_offline(caller: &Caller, id: TaskId) -> Result<bool> {
+    let offline = tasks::get_task(caller, id).await?.worker_online == Some(false);
+    if offline {
+        eprintln!("Its worker is offline, so nothing happens until `rivetd serve` or that worker runs.");
+    }
+    Ok(offline)
 }

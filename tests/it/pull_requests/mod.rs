@@ -1,6 +1,7 @@
 //! From a task's files to a merged pull request.
 
 mod candidates;
+mod command_line;
 mod contract;
 mod crashes;
 mod desk;

@@ -57,8 +57,11 @@ async fn task_commands_work_while_the_server_is_down() {
     let dropped = TaskRef::from(shop.rivetd.json(&["task", "run", "say never"]).await);
     assert_eq!(shop.rivetd.json(&["task", "show", &queued.id]).await["workerOnline"], false);
     assert_eq!(shop.rivetd.json(&["task", "cancel", &dropped.id]).await["status"], "cancelled");
+    assert!(shop.rivetd.run(&["task", "send", &finished.id, "sleep 600"]).await.stderr.contains("offline"));
 
     shop.rivetd.start().await;
+    shop.client.until(&finished, "running").await;
+    assert_eq!(shop.rivetd.json(&["task", "cancel", &finished.id]).await["status"], "cancelled");
     shop.client.until(&queued, "done").await;
     assert_eq!(shop.client.text(&dropped, "assistant").await, "");
 }
