@@ -138,8 +138,9 @@ impl Driver {
             None => {
                 let name = &self.context.options().provider;
                 let started = tokio::select! {
-                    started = self.provider.start(self.context.clone()) => started,
+                    biased;
                     () = self.context.cancelled() => return Err(Error::new("cancelled")),
+                    started = self.provider.start(self.context.clone()) => started,
                     // A start may have to ask a person.
                     () = self.context.silent_for(START_LIMIT) => {
                         Err(Error::new(format!("{name} was not ready after {START_LIMIT:?}")))

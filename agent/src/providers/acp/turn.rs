@@ -20,6 +20,10 @@ pub struct Session {
     model: Option<String>,
     /// The project's instructions, until the first prompt takes them along.
     preface: String,
+    /// The preface, until Gemini has kept a turn.
+    briefing: String,
+    /// The running turn began with a message that had failed.
+    resent: bool,
     /// What opencode's session had used when the last turn ended.
     counted: Usage,
 }
@@ -38,7 +42,7 @@ struct Turn {
 #[async_trait]
 impl Conversation for Session {
     async fn turn(&mut self, text: String, steering: &Steering) -> Result<Ending> {
-        let (mut turn, preface) = (Turn::default(), self.preface.clone());
+        let mut turn = Turn::default();
         self.prompt(&text, &mut turn);
         // The protocol has no steering, and Gemini takes a second prompt as a cancel: there it waits its turn.
         let joins = self.program.make == Make::Opencode;
@@ -57,7 +61,7 @@ impl Conversation for Session {
         }
         self.count_opencode().await?;
         if self.program.make == Make::Gemini {
-            self.see_through_gemini(&mut turn, preface, &text).await;
+            self.see_through_gemini(&mut turn, &text).await;
         }
         if let Some(event) = turn.context_usage {
             self.context.emit(event).await;
@@ -78,7 +82,7 @@ impl Session {
             Some(opencode) => opencode.total_usage(&id).await?,
             None => Usage::default(),
         };
-        Ok(Self { context, program, id, model, preface, counted })
+        Ok(Self { context, program, id, model, briefing: preface.clone(), preface, resent: false, counted })
     }
 
     fn prompt(&mut self, message: &str, turn: &mut Turn) {
@@ -91,17 +95,24 @@ impl Session {
     }
 
     /// Gemini calls a reply that broke down a turn's end, and forgets a prompt that failed or was cancelled.
-    async fn see_through_gemini(&mut self, turn: &mut Turn, mut forgotten: String, message: &str) {
+    async fn see_through_gemini(&mut self, turn: &mut Turn, message: &str) {
         match turn.failure {
             None if !turn.began => turn.failure = Some(Ending::Error("the model gave no answer".into())),
             None if !turn.answered => self.context.info("The turn ended without an answer.").await,
             _ => {}
         }
-        if !turn.began && matches!(turn.failure, Some(Ending::Error(_))) {
-            forgotten += message;
+        match turn.failure {
+            None => self.briefing.clear(),
+            Some(_) if !self.briefing.is_empty() => self.context.unheard().keep(&self.briefing),
+            Some(_) => {}
         }
-        if turn.failure.is_some() && !forgotten.is_empty() {
-            self.context.unheard().keep(&forgotten);
+        let unheard = !turn.began && matches!(turn.failure, Some(Ending::Error(_)));
+        // Only once, since the message itself may be what is refused.
+        self.resent = unheard && !self.resent;
+        if self.resent {
+            self.context.unheard().keep(message.trim_start_matches(self.briefing.trim_end()));
+        } else if unheard {
+            self.context.info("The last two messages never reached the model, and are not sent again.").await;
         }
     }
 
