@@ -91,6 +91,8 @@ impl Publisher {
             return Err(Failure::new(Code::MergeConflict, message)
                 .hint("Have the agent resolve them with rivets_send_message, or run abort-sync."));
         }
+        // The turn that resolved the conflicts fetched only what the old commit needs.
+        self.worktree.want_extras()?;
         let mut resolved = self.differences(sync.merged, now).await?;
         resolved.retain(|change| sync.to_commit.contains(&change.path));
         let index = self.worktree.empty_index()?;
@@ -188,7 +190,8 @@ impl Publisher {
         let Some(landed) = step.landed else { return Ok(theirs) };
         // A commit that the clone lacks is in neither branch.
         let holds = async |tip, commit| self.repository().is_ancestor(commit, tip).await.unwrap_or(false);
-        if !(holds(theirs, landed.commit).await && holds(head, landed.head).await) {
+        let is_news = holds(theirs, landed.commit).await && !holds(head, landed.commit).await;
+        if !is_news || !holds(head, landed.head).await {
             return Ok(theirs);
         }
         self.make_commit(self.tree_of(theirs).await?, &[theirs, landed.head], "Merged work", &step.author)

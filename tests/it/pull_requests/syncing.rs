@@ -166,6 +166,13 @@ async fn files_in_git_lfs_that_a_sync_brings_have_their_content_for_the_next_tur
     assert!(!work.files.path.join("gone.bin").exists(), "a deleted file came back");
     assert_eq!(work.status(), " D gone.bin\n?? seen");
 
+    source.commit(&[("seen", "theirs"), ("c.bin", "largest")]);
+    assert_eq!(work.call("run_pr_action", work.action("sync-base")).await["state"], "conflicts");
+    work.follow_up("echo both > seen").await;
+    work.act("continue-sync").await;
+    work.follow_up("true").await;
+    assert_eq!(work.read("c.bin"), "largest");
+
     work.follow_up("echo .lfsconfig > .gitignore; printf '[lfs]\\nurl = file:///elsewhere\\n' > .lfsconfig")
         .await;
     source.commit(&[("b.bin", "larger")]);
@@ -187,10 +194,13 @@ async fn work_after_a_squash_or_a_rebase_does_not_conflict_with_its_own_earlier_
         work.prepare(json!({})).await;
         work.act("create").await;
         work.act("sync-base").await;
+        // Once taken in, the merge is ordinary history.
+        desk.shop.checkout.commit(&[("meanwhile", "again")]);
+        work.act("sync-base").await;
         let head = work.publish().await;
         work.merge(&head, method).await;
         assert_eq!(desk.shop.checkout.git(&["show", &format!("main:{method}")]), "two");
         assert_eq!(desk.shop.checkout.git(&["ls-tree", "main", &format!("{method}.tmp")]), "");
-        assert_eq!(work.read("meanwhile"), method);
+        assert_eq!(work.read("meanwhile"), "again");
     }
 }
