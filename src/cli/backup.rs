@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use store::Store;
+use store::{Location, Store};
 
 use super::out::{progress, spinner};
 use crate::context::Context;
@@ -49,8 +49,8 @@ pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result
             let restored = Store::restore(location, &file, projectors, progress("Verifying")).await?;
             // A backup is taken before it is noted, so it does not know of itself.
             let app = context.open_bare().await?.app;
-            for copy in [&std::path::absolute(file)?].into_iter().chain(&restored.set_aside) {
-                commands::history::note_backup(&app, copy).await?;
+            for copy in [std::path::absolute(file)?].into_iter().chain(former_stores(context)?) {
+                commands::history::note_backup(&app, &copy).await?;
             }
             restored
         }
@@ -64,4 +64,12 @@ pub async fn restore(Restore { file, .. }: Restore, context: &Context) -> Result
             aside.unwrap_or_default()
         )
     })
+}
+
+/// Those of earlier restores too, since the notes about them went with the store that was replaced.
+fn former_stores(context: &Context) -> Result<Vec<PathBuf>> {
+    let Location::Sqlite(live) = &context.location else { return Ok(vec![]) };
+    let starts = ["replaced", "damaged"].map(|why| format!("{}.{why}-", live.display()));
+    let beside = std::fs::read_dir(live.with_file_name(""))?.flatten().map(|entry| entry.path());
+    Ok(beside.filter(|file| starts.iter().any(|start| file.to_string_lossy().starts_with(start))).collect())
 }
