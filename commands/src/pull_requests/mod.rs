@@ -5,6 +5,7 @@
 
 mod connect;
 mod drafts;
+mod follow;
 mod merge;
 mod observe;
 mod operations;
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use connect::{Settings, connections, is_connected, remote_of, usual_forge};
 use domain::{Code, Failure, TaskId};
 pub use drafts::{Saved, save_draft};
+pub use follow::{current, until_checked};
 pub use merge::{MergeOutcome, MergeRequest, MergeState, merge};
 pub use operations::{Discarded, OperationOutcome, OperationState, discard, run_action, update};
 pub(crate) use poll::Poll;
@@ -28,7 +30,7 @@ pub use poll::deliver;
 pub use prepare::{Generate, Prepare, Prepared, prepare};
 pub(crate) use reactors::{CANDIDATES, OPERATIONS, PULL_REQUESTS};
 use tokio::time::Instant;
-pub use workspace::{DraftView, PullRequestView, Workspace, refreshed, until_checked, view, workspace};
+pub use workspace::{DraftView, PullRequestView, Workspace, view, workspace};
 
 use crate::{Actor, Result};
 

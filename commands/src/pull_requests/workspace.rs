@@ -6,12 +6,12 @@ use domain::{
     draft::Draft,
     publication::{Publication, Work},
     publish::{GitState, Inspect},
-    pull_request::{Check, CheckState, PullRequest, Review, State, Verdict},
+    pull_request::{Check, PullRequest, Review, State, Verdict},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Deadline, site::Site};
+use super::site::Site;
 use crate::{
     Actor, Caller, Result,
     fit::{BUDGET, Room, json_len},
@@ -129,31 +129,6 @@ pub async fn view(actor: &Actor, id: TaskId) -> Result<Option<PullRequestView>> 
     Ok(actor.find::<PullRequest>(id).await?.as_ref().map(Into::into))
 }
 
-/// As the forge has it now. If that cannot be reached, as the log has it.
-pub async fn refreshed(caller: &Caller, id: TaskId) -> Result<Option<PullRequest>> {
-    let site = Site::to_read(caller, id).await?;
-    match patiently(site.refresh(super::observe::Depth::Bare)).await {
-        Err(_) => site.pull_request().await,
-        seen => seen,
-    }
-}
-
-/// Waits for as long as the open pull request has a check that has not ended.
-pub async fn until_checked(caller: &Caller, id: TaskId) -> Result<PullRequest> {
-    let site = Site::to_read(caller, id).await?;
-    let checked = |pull: &PullRequest| {
-        pull.state != State::Open || !pull.checks.values().any(|it| it.state == CheckState::Pending)
-    };
-    loop {
-        super::PULL_REQUESTS.prompt(caller, id);
-        let pull = Deadline::new(caller).wait(caller, id, || caller.get(id), checked).await?;
-        if checked(&pull) {
-            return Ok(pull);
-        }
-        site.refresh(super::observe::Depth::Full).await?;
-    }
-}
-
 /// Asks the worker and the forge. If one of them fails, the rest is still shown.
 pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
     let site = Site::to_read(caller, id).await?;
@@ -221,7 +196,7 @@ pub async fn workspace(caller: &Caller, id: TaskId) -> Result<Workspace> {
     })
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Err(Failure::new(Code::Unavailable, "the worker or the forge did not answer in time"));
     tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(late)
 }

@@ -11,7 +11,7 @@ use domain::{
     PreparationId, TaskId,
     draft::{Draft, Edit},
     publication::Action,
-    pull_request::{PullRequest, State, Verdict},
+    pull_request::{PullRequest, State},
 };
 
 use super::{Target, display, exit_status};
@@ -44,7 +44,7 @@ pub struct Pr {
     /// Have the task's agent write the title, description and message that you do not give
     #[arg(long)]
     generate: bool,
-    /// Wait for its checks, and fail if one does
+    /// Wait for its checks, and fail unless they allow a merge
     #[arg(long, short)]
     wait: bool,
     /// Commit as this member [default: the owner]
@@ -93,14 +93,9 @@ pub async fn pr(args: Pr, caller: &Caller, context: &Context) -> Result<ExitCode
         "its pull request is open already: edit that in the console or on the forge"
     );
     // Or else the next pull request would hold the squashed work of the last one again.
-    if let Some(merged) = desk.pull.as_ref().filter(|pull| pull.state == State::Merged) {
-        let now = desk.prepare(None, false).await?;
-        ensure!(
-            now.needs_commit || now.head_sha != merged.head,
-            "#{} is merged, and nothing is new since",
-            merged.number
-        );
-        let synced = desk.act(Action::SyncBase, now.preparation_id).await?;
+    if state == Some(State::Merged) {
+        let synced =
+            desk.act(Action::SyncBase, desk.prepare(Some(vec![]), false).await?.preparation_id).await?;
         if synced.state == OperationState::Conflicts {
             return desk.report_sync(&synced, context);
         }
@@ -110,6 +105,7 @@ pub async fn pr(args: Pr, caller: &Caller, context: &Context) -> Result<ExitCode
     if let Some(failure) = prepared.candidate_error {
         return Err(failure.into());
     }
+    ensure!(is_open || prepared.total_files > 0, "the task has nothing that {} lacks", desk.base_branch);
     let mut edit = Edit { title, body, commit_message: message, ..Edit::default() };
     if let Some(written) = prepared.candidate {
         edit.commit_message.get_or_insert(written.commit_message);
@@ -120,10 +116,12 @@ pub async fn pr(args: Pr, caller: &Caller, context: &Context) -> Result<ExitCode
     }
     if !is_open {
         (edit.base_branch, edit.is_draft) = (Some(desk.base_branch.clone()), draft.then_some(true));
-    }
-    if edit.title.is_some() && state.is_some() {
-        // The saved one is that of an earlier pull request.
-        edit.commit_message.get_or_insert_default();
+        // What was saved for an earlier pull request does not describe this one.
+        if desk.pull.as_ref().is_some_and(|last| last.description.title == desk.draft.text.title) {
+            edit.is_draft = Some(draft);
+            edit.body.get_or_insert_default();
+            edit.commit_message.get_or_insert_default();
+        }
     }
     if desk.draft.title().is_err() {
         edit.title.get_or_insert_with(|| desk.title.clone());
@@ -131,16 +129,22 @@ pub async fn pr(args: Pr, caller: &Caller, context: &Context) -> Result<ExitCode
     desk.draft.revision =
         pull_requests::save_draft(caller, desk.id, desk.draft.revision, edit).await?.revision;
 
-    let mut outcome = desk.act(Action::Create, prepared.preparation_id).await?;
-    let pull: PullRequest =
-        if wait { pull_requests::until_checked(caller, desk.id).await? } else { caller.get(desk.id).await? };
+    let action = if is_open { Action::CommitPush } else { Action::Create };
+    let mut outcome = desk.act(action, prepared.preparation_id).await?;
+    let (pull, passed) = match wait {
+        true => pull_requests::until_checked(caller, desk.id, outcome.head_sha).await?,
+        false => (caller.get(desk.id).await?, Ok(())),
+    };
     outcome.pull_request = Some((&pull).into());
-    let failed = wait && pull.verdict == Verdict::Failure;
-    context.out.show(&outcome, || {
-        let next = format!("\nMerge it with: {} task merge {}", context.program(), desk.id);
-        display::pull_request(&pull) + if failed { "" } else { &next }
-    })?;
-    Ok(exit_status(!failed))
+    context.out.show(&outcome, || display::pull_request(&pull))?;
+    let next = match &passed {
+        Ok(()) => format!("Merge it with: {} task merge {}", context.program(), desk.id),
+        Err(failure) => {
+            format!("It cannot be merged: {failure}. {}", failure.hint.as_deref().unwrap_or_default())
+        }
+    };
+    context.out.stream(&(next + "\n"))?;
+    Ok(exit_status(passed.is_ok()))
 }
 
 pub async fn sync(args: Sync, caller: &Caller, context: &Context) -> Result<ExitCode> {
@@ -160,7 +164,7 @@ impl<'a> Desk<'a> {
         let id = target.task(caller).await?.0;
         let task = commands::tasks::get_task(caller, id).await?;
         let draft = caller.find::<Draft>(id).await?.unwrap_or_default();
-        let pull = pull_requests::refreshed(caller, id).await?;
+        let pull = pull_requests::current(caller, id).await?;
         let open = pull.as_ref().filter(|pull| pull.state == State::Open);
         let base_branch = base_branch
             .or(open.map(|pull| pull.description.base_branch.clone()))

@@ -9,7 +9,9 @@ async fn a_task_is_published_mended_merged_and_published_again() {
     let (rivetd, user, id) = (&desk.shop.rivetd, &desk.shop.checkout, &*work.task.id);
     assert_has(&rivetd.fails(&["task", "merge", id]).await, "task pr");
 
-    let opened = rivetd.run(&["task", "pr", id, "price", "--title", "Set the price", "--wait"]).await;
+    let opened = rivetd
+        .run(&["task", "pr", id, "price", "--title", "Set the price", "--body", "Why.", "--wait"])
+        .await;
     assert_eq!((opened.status, &*work.status()), (1, "?? note"), "{}", opened.stderr);
     assert_has(&opened.stdout, "\n    broken");
     assert_has(&rivetd.run(&["task", "show", id]).await.stdout, "Failed: ! grep -r broken price");
@@ -26,7 +28,7 @@ async fn a_task_is_published_mended_merged_and_published_again() {
     assert_eq!(work.files.git(&["log", "-2", "--format=%s"]), "Mend the price\nSet the price");
     assert_has(&rivetd.run(&["task", "merge", id, "--method", "squash"]).await.stdout, "#1 is merged");
     assert_has(&rivetd.run(&["task", "merge", id]).await.stdout, "#1 was already merged");
-    assert_has(&rivetd.fails(&["task", "pr", id]).await, "nothing is new");
+    assert_has(&rivetd.fails(&["task", "pr", id]).await, "nothing that main lacks");
 
     work.follow_up("echo 2 > price; rm note").await;
     assert_eq!(
@@ -34,6 +36,7 @@ async fn a_task_is_published_mended_merged_and_published_again() {
         2
     );
     assert_eq!(work.files.git(&["log", "-1", "--format=%s"]), "Raise it");
+    assert_eq!(work.workspace().await["pullRequest"]["body"], "");
     rivetd.json(&["task", "merge", id]).await;
     assert_eq!([user.git(&["show", "main:price"]), user.git(&["ls-tree", "main", "note"])], ["2", ""]);
 }
@@ -57,4 +60,17 @@ async fn a_conflict_is_resolved_and_the_work_merged_while_the_server_is_down() {
     rivetd.json(&["task", "pr", id, "--wait"]).await;
     rivetd.json(&["task", "merge", id]).await;
     assert_eq!(desk.shop.checkout.git(&["show", "main:price"]), "both");
+}
+
+#[tokio::test]
+async fn waiting_outlasts_a_forge_whose_checks_have_not_begun() {
+    let desk = Desk::github().await.unwrap();
+    let work = desk.work("echo 1 > price").await;
+    let report = async {
+        let head = work.until_pull("state", "open").await["headSha"].take();
+        desk.report(text(&head), "ci", "failure").await;
+    };
+    let arguments = ["task", "pr", &work.task.id, "--wait"];
+    let (ran, ()) = tokio::join!(desk.shop.rivetd.run(&arguments), report);
+    assert!(ran.status == 1 && ran.stdout.contains("Failed: ci"), "{}{}", ran.stdout, ran.stderr);
 }
