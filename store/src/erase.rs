@@ -33,8 +33,13 @@ pub(crate) fn carry_out(conn: &mut dyn Conn, org: &str, event: &Event) -> Result
 }
 
 pub(crate) fn scrub(shared: &Shared, conn: &mut dyn Conn) -> Result<()> {
-    let _alone = shared.scrubbing.lock();
-    let erasures = conn.number("SELECT erasures FROM store_state WHERE erasures > scrubbed", &[])?;
+    let due = "SELECT erasures FROM store_state WHERE erasures > scrubbed";
+    if conn.number(due, &[])? == 0 {
+        return Ok(());
+    }
+    // A server hears of a command's erasure, and would rewrite the file a second time.
+    let _alone = (shared.scrubbing.lock(), shared.db.lock_folder()?);
+    let erasures = conn.number(due, &[])?;
     if erasures == 0 {
         return Ok(());
     }

@@ -167,6 +167,14 @@ enum Target {
 }
 
 impl Db {
+    /// Excludes other processes on the same SQLite store. Closing a handle on its own file would end SQLite's locks.
+    pub fn lock_folder(&self) -> Result<Option<std::fs::File>> {
+        let Target::Sqlite(file) = &self.target else { return Ok(None) };
+        let folder = std::fs::File::open(file.with_file_name("."))?;
+        folder.lock()?;
+        Ok(Some(folder))
+    }
+
     pub fn new(location: Location) -> Result<Db> {
         let target = match location {
             Location::Sqlite(path) => Target::Sqlite(sqlite::create(&path)?),

@@ -71,6 +71,21 @@ async fn a_scrub_that_a_crash_cut_short_is_finished_at_the_next_start() {
 }
 
 #[tokio::test]
+async fn two_processes_that_see_one_erasure_rewrite_the_file_once() {
+    let site = Site::sqlite();
+    let (server, command) = (site.open().await, site.open().await);
+    site.sql("CREATE TABLE ballast AS SELECT zeroblob(20000000); UPDATE store_state SET erasures = 1");
+    // Each VACUUM raises it by one.
+    let rewrites = || -> i64 {
+        let conn = rusqlite::Connection::open(site.file("data/store.db")).unwrap();
+        conn.query_row("PRAGMA schema_version", [], |row| row.get(0)).unwrap()
+    };
+    let before = rewrites();
+    tokio::try_join!(server.scrub(), command.scrub()).unwrap();
+    assert_eq!(rewrites(), before + 1);
+}
+
+#[tokio::test]
 async fn a_backup_taken_under_load_comes_back_whole_in_a_new_epoch() {
     let site = Site::sqlite();
     let (store, copy) = (site.open().await, site.file("my copy é.db"));
