@@ -1,8 +1,12 @@
 //! Erasing text: from the tables in the transaction of the event that asks for it, and then from the files.
 
+use std::time::{Duration, Instant};
+
 use crate::db::{Cell, Conn};
 use crate::value::fit;
 use crate::{Dialect, Error, Event, Result, Shared, Store, search};
+
+const OTHER_CHECKPOINT: Duration = Duration::from_secs(300);
 
 impl Store {
     /// Removes what erased text has left in the database's files. An append that erases does this itself,
@@ -47,9 +51,7 @@ pub(crate) fn scrub(shared: &Shared, conn: &mut dyn Conn) -> Result<()> {
         // `secure_delete` is not enough: when SQLite moves rows between pages, it leaves copies in the gaps.
         Dialect::Sqlite => {
             conn.script("INSERT INTO store_search (store_search) VALUES ('optimize'); VACUUM")?;
-            if conn.number("PRAGMA wal_checkpoint(TRUNCATE)", &[])? != 0 {
-                return Err(Error::Unavailable("a long read keeps erased text in the WAL".into()));
-            }
+            conn.sqlite().map(|conn| empty_wal(conn)).transpose()?;
         }
         Dialect::Postgres => {
             let views =
@@ -61,6 +63,19 @@ pub(crate) fn scrub(shared: &Shared, conn: &mut dyn Conn) -> Result<()> {
         }
     }
     conn.execute("UPDATE store_state SET scrubbed = ?1 WHERE scrubbed < ?1", &[erasures.into()])
+}
+
+/// After a rewrite the WAL is large, so any other writer checkpoints it. SQLite does not wait for that by itself.
+pub(crate) fn empty_wal(conn: &rusqlite::Connection) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let busy_and_pages = |row: &rusqlite::Row| Ok((row.get::<_, bool>(0)?, row.get::<_, i64>(1)?));
+        match conn.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], busy_and_pages)? {
+            (false, _) => return Ok(()),
+            (true, -1) if began.elapsed() < OTHER_CHECKPOINT => std::thread::sleep(Duration::from_millis(20)),
+            _ => return Err(Error::Unavailable("a long read keeps erased text in the WAL".into())),
+        }
+    }
 }
 
 /// For callers whose own work has succeeded, whatever becomes of the scrub.

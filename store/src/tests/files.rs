@@ -86,6 +86,28 @@ async fn two_processes_that_see_one_erasure_rewrite_the_file_once() {
 }
 
 #[tokio::test]
+async fn emptying_the_wal_waits_for_the_checkpoint_of_another_process() {
+    let site = Site::sqlite();
+    let _store = site.open().await;
+    let [ours, theirs, reader] =
+        [(); 3].map(|()| rusqlite::Connection::open(site.file("data/store.db")).unwrap());
+    reader.execute_batch("BEGIN; SELECT count(*) FROM events").unwrap();
+    site.sql("CREATE TABLE ballast (x)");
+    // The reader keeps this checkpoint waiting, with its lock, for half a second.
+    let other = std::thread::spawn(move || {
+        theirs.busy_timeout(std::time::Duration::from_millis(500)).unwrap();
+        while pages(&theirs, "FULL") == -1 {}
+        drop(reader);
+    });
+    fn pages(conn: &rusqlite::Connection, mode: &str) -> i64 {
+        conn.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(1)).unwrap()
+    }
+    while pages(&ours, "PASSIVE") != -1 && !other.is_finished() {}
+    assert_eq!(crate::erase::empty_wal(&ours), Ok(()));
+    other.join().unwrap();
+}
+
+#[tokio::test]
 async fn a_backup_taken_under_load_comes_back_whole_in_a_new_epoch() {
     let site = Site::sqlite();
     let (store, copy) = (site.open().await, site.file("my copy é.db"));
